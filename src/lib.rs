@@ -1,1 +1,11 @@
 //! Weir: one log behind Kafka, AMQP and SQS/SNS. `docs/architecture.md` is the map.
+
+pub mod record;
+pub mod routing;
+
+/// Settings for a property test that tries the same `cases` on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

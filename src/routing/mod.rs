@@ -1,0 +1,15 @@
+//! Who gets a message: the matching behind exchanges and routes.
+
+mod bindings;
+mod headers;
+mod topic;
+
+pub use bindings::{Bindings, ExchangeKind};
+use headers::HeadersRule;
+pub use topic::TopicTrie;
+
+fn remove_one<T: PartialEq>(values: &mut Vec<T>, value: &T) {
+    if let Some(place) = values.iter().position(|found| found == value) {
+        values.remove(place);
+    }
+}
