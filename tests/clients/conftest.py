@@ -1,0 +1,27 @@
+import pytest
+
+from rig import Weir
+
+
+@pytest.fixture
+def start_weir(tmp_path_factory):
+    """Starts daemons, taking the arguments of `Weir` after its first. A failed test shows their logs."""
+    started = []
+
+    def start(config=None, aws_endpoint=None):
+        daemon = Weir(tmp_path_factory.mktemp("weir"), config, aws_endpoint)
+        started.append(daemon)
+        daemon.start()
+        return daemon
+
+    yield start
+    for daemon in started:
+        daemon.kill()
+        print(daemon.log())
+    assert not any("panicked at" in daemon.log() for daemon in started)
+
+
+@pytest.fixture
+def weir(start_weir):
+    """A daemon on its default settings, for this test alone."""
+    return start_weir()
