@@ -2,10 +2,13 @@
 
 mod bindings;
 mod headers;
+pub mod policy;
+mod rule;
 mod topic;
 
 pub use bindings::{Bindings, ExchangeKind};
 use headers::HeadersRule;
+pub use rule::Rule;
 pub use topic::TopicTrie;
 
 fn remove_one<T: PartialEq>(values: &mut Vec<T>, value: &T) {
