@@ -1,0 +1,82 @@
+//! The YAML file, read and checked in full before anything acts on it. `docs/configuration.md` is its manual.
+
+mod destination;
+mod error;
+mod listeners;
+mod routes;
+mod setting;
+#[cfg(test)]
+mod tests;
+mod topics;
+mod variables;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub use destination::{AwsAddress, Destination};
+pub use error::{ConfigError, Fault};
+pub use listeners::{Advertised, KafkaListener, Listener, Listeners};
+pub use routes::{RouteConfig, Start};
+use setting::Setting;
+pub use topics::{Limit, PartitionBy, TopicConfig};
+use variables::Environment;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub listeners: Listeners,
+    /// Whether a listener may be reached from other machines although it checks no login.
+    pub allow_anonymous: bool,
+    pub topics: BTreeMap<String, TopicConfig>,
+    pub routes: BTreeMap<String, RouteConfig>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data_dir: "./weir-data".into(),
+            listeners: Listeners::default(),
+            allow_anonymous: false,
+            topics: BTreeMap::new(),
+            routes: BTreeMap::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let file = path.as_ref().to_owned();
+        match std::fs::read_to_string(&file) {
+            Ok(text) => Self::parse(&text, &|name| std::env::var(name).ok())
+                .map_err(|fault| ConfigError::Invalid { file, fault }),
+            Err(reason) => Err(ConfigError::Unreadable { file, reason }),
+        }
+    }
+
+    fn parse(text: &str, environment: Environment<'_>) -> Result<Self, Fault> {
+        let root = Setting::root(yaml::parse(text)?, environment)?;
+        let [data_dir, listeners, allow_anonymous, topics, routes] = root.fields(
+            ["data_dir", "listeners", "allow_anonymous", "topics", "routes"],
+            &["sources", "users", "cluster"],
+        )?;
+
+        let mut config = Self::default();
+        if let Some(setting) = data_dir {
+            config.data_dir = setting.text()?.into();
+        }
+        if let Some(setting) = allow_anonymous {
+            config.allow_anonymous = setting.parse("true or false", |text| text.parse().ok())?;
+        }
+        if let Some(setting) = listeners {
+            config.listeners = Listeners::read(setting, config.allow_anonymous)?;
+        }
+        if let Some(setting) = topics {
+            config.topics = topics::read(setting)?;
+        }
+        if let Some(setting) = routes {
+            config.routes = routes::read(setting)?;
+        }
+        Ok(config)
+    }
+}
