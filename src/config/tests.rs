@@ -143,3 +143,10 @@ fn a_fault_gives_its_line_its_key_and_the_way_out() {
         assert!(fault.starts_with(&format!("{place}: ")) && fault.contains(way_out), "{text}\n{fault}");
     }
 }
+
+#[test]
+fn the_examples_are_valid() {
+    for example in [include_str!("../../config/weir.yaml"), include_str!("../../config/aws.yaml")] {
+        assert!(Config::parse(example, &|_| Some("123456789012".into())).unwrap().routes.contains_key("fraud-checks"));
+    }
+}
