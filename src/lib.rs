@@ -1,5 +1,6 @@
 //! Weir: one log behind Kafka, AMQP and SQS/SNS. `docs/architecture.md` is the map.
 
+pub mod bridge;
 pub mod config;
 pub mod record;
 pub mod routing;

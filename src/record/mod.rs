@@ -3,6 +3,7 @@
 mod batch;
 mod builder;
 mod compression;
+mod owned;
 mod partitioner;
 pub mod properties;
 pub mod table;
@@ -18,6 +19,7 @@ use std::{fmt, ops};
 pub use batch::{Batch, BatchError, NewBatch, Producer, split_batches};
 pub use builder::{BatchBuilder, EncodedHeaders};
 pub use compression::Codec;
+pub use owned::OwnedRecord;
 pub use partitioner::partition_of;
 use serde::{Deserialize, Serialize};
 pub use view::{Headers, OpenBatch, Record, Records};
