@@ -2,6 +2,7 @@
 
 pub mod bridge;
 pub mod config;
+pub mod log;
 pub mod record;
 pub mod routing;
 

@@ -129,6 +129,8 @@ pub struct OpenBatch {
     expanded: Option<Bytes>,
     /// The offset after the last that `seek` returned, and the place in the plain records where it would be.
     bookmark: (Offset, usize),
+    /// Each record's offset and place, found by the first `seek` that does not go on from the bookmark.
+    places: Vec<(Offset, usize)>,
 }
 
 impl OpenBatch {
@@ -136,7 +138,7 @@ impl OpenBatch {
     pub fn new(stored: Bytes) -> Result<Self, BatchError> {
         let batch = Batch::stored(&stored);
         let expanded = batch.codec()?.expand(batch.body())?.map(Bytes::from);
-        Ok(Self { bookmark: (batch.base(), 0), stored, expanded })
+        Ok(Self { bookmark: (batch.base(), 0), stored, expanded, places: Vec::new() })
     }
 
     #[inline]
@@ -146,22 +148,30 @@ impl OpenBatch {
 
     /// The memory that it holds.
     pub fn weight(&self) -> usize {
-        self.stored.len() + self.expanded.as_ref().map_or(0, Bytes::len)
+        self.stored.len() + self.expanded.as_ref().map_or(0, Bytes::len) + size_of_val(&self.places[..])
     }
 
     pub fn records(&self) -> Records<'_> {
         Records::new(self.view(), self.expanded.as_deref().unwrap_or(self.view().body()))
     }
 
-    /// The first record at or after `offset`. Reading forwards, each record is parsed once.
+    /// The record at `offset`. In whatever order they are asked for, each record is parsed at most twice.
     #[inline]
     pub fn seek(&mut self, offset: Offset) -> Option<Record<'_>> {
         let batch = Batch::stored(&self.stored);
         let plain = self.expanded.as_deref().unwrap_or(batch.body());
-        let from = if offset >= self.bookmark.0 { self.bookmark.1 } else { 0 };
-        let mut records = Records::new(batch, &plain[from..]);
-        let record = records.find(|record| record.offset >= offset)?;
-        self.bookmark = (record.offset + 1, plain.len() - records.rest.0.len());
+        let place_of = |records: &Records<'_>| plain.len() - records.rest.0.len();
+        if offset != self.bookmark.0 {
+            if self.places.is_empty() {
+                let mut records = Records::new(batch, plain);
+                let next_place = || Some(place_of(&records)).and_then(|place| Some((records.next()?.offset, place)));
+                self.places.extend(std::iter::from_fn(next_place));
+            }
+            self.bookmark = self.places[self.places.binary_search_by_key(&offset, |place| place.0).ok()?];
+        }
+        let mut records = Records::new(batch, &plain[self.bookmark.1..]);
+        let record = records.next().filter(|record| record.offset == offset)?;
+        self.bookmark = (offset + 1, place_of(&records));
         Some(record)
     }
 }

@@ -1,0 +1,117 @@
+//! Checkpoints: the state as of one commit, as a full file followed by files of the rows that changed since.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    CommitId, Error, Result,
+    directory::Directory,
+    disk::{self, DRAFT},
+    error::AtFile,
+    frame::{self, Header, Kind},
+    journal::Place,
+};
+
+pub const FOLDER: &str = "checkpoints";
+/// The next checkpoint after this many files is a full one.
+const CHAIN_MAX: u64 = 8;
+
+/// Encoded rows by table and key, where `None` marks a removal. Tables below 16 are the log's own.
+#[derive(Debug, Default)]
+pub struct Image(BTreeMap<(u8, Bytes), Option<Bytes>>);
+
+impl Image {
+    pub fn put<K: Serialize, V: Serialize>(&mut self, table: u8, key: &K, value: Option<&V>) {
+        self.0.insert((table, encode(key).into()), value.map(|value| encode(value).into()));
+    }
+
+    pub fn rows<K: DeserializeOwned, V: DeserializeOwned>(&self, table: u8) -> impl Iterator<Item = Result<(K, V)>> {
+        let rows = self.0.range((table, Bytes::new())..).take_while(move |((found, _), _)| *found == table);
+        rows.filter_map(|((_, key), value)| Some((key, value.as_ref()?))).map(move |(key, value)| {
+            let row = postcard::from_bytes(key).and_then(|key| Ok((key, postcard::from_bytes(value)?)));
+            row.map_err(|error| Error::damaged(FOLDER, 0, format!("a row of table {table} is unreadable ({error})")))
+        })
+    }
+
+    /// The value of a table that has one row, under the key `()`.
+    pub fn single<V: DeserializeOwned + Default>(&self, table: u8) -> Result<V> {
+        self.rows::<(), V>(table).next().map_or_else(|| Ok(V::default()), |row| Ok(row?.1))
+    }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("lasting state has a postcard form")
+}
+
+/// Where a checkpoint stands in the journal.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    /// Where the commits after it begin.
+    pub resume: Place,
+    /// The last commit that was durable when it was written. It relies on the commits up to this one.
+    pub whole: CommitId,
+}
+
+/// The files that make up the latest checkpoint: from the full one up to, but without, `next`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Chain {
+    full: u64,
+    next: u64,
+}
+
+fn file_name(number: u64) -> String {
+    format!("{number:012}")
+}
+
+impl Chain {
+    pub fn load(directory: &Directory) -> Result<(Self, Image, Mark)> {
+        let names = directory.disk.list(FOLDER).at(FOLDER)?;
+        let Some(last) = names.iter().filter_map(|name| name.parse::<u64>().ok()).max() else {
+            return Ok((Self::default(), Image::default(), Mark { resume: Place::FIRST, whole: CommitId(0) }));
+        };
+        let ([full, commit, file, position, whole], newest) = read(directory, last)?;
+        let resume = Place { commit: CommitId(commit), file: file as usize, position };
+        let image = Self { full, next: last }.merge(directory, newest)?;
+        let chain = Self { full, next: last + 1 };
+        Ok((chain, image, Mark { resume, whole: CommitId(whole) }))
+    }
+
+    /// The whole state: this chain's files with `changes` on top.
+    fn merge(self, directory: &Directory, changes: Image) -> Result<Image> {
+        let mut whole = Image::default();
+        for number in self.full..self.next {
+            whole.0.extend(read(directory, number)?.1.0);
+        }
+        whole.0.extend(changes.0);
+        whole.0.retain(|_, value| value.is_some());
+        Ok(whole)
+    }
+
+    pub fn append(self, directory: &Directory, changes: Image, mark: Mark) -> Result<Self> {
+        let restart = self.next - self.full >= CHAIN_MAX;
+        let (full, image) = if restart { (self.next, self.merge(directory, changes)?) } else { (self.full, changes) };
+        let Mark { resume, whole } = mark;
+        let numbers = [full, resume.commit.0, resume.file as u64, resume.position, whole.0];
+        let mut content = Vec::new();
+        frame::put(&mut content, Kind::Checkpoint, directory.salt, numbers, [&encode(&image.0)[..]]);
+        disk::write_whole(&*directory.disk, FOLDER, &file_name(self.next), &content).at(FOLDER)?;
+        for name in directory.disk.list(FOLDER).at(FOLDER)? {
+            if name == DRAFT || name.parse().is_ok_and(|number: u64| number < full) {
+                directory.disk.remove(&format!("{FOLDER}/{name}")).at(FOLDER)?;
+            }
+        }
+        Ok(Self { full, next: self.next + 1 })
+    }
+}
+
+fn read(directory: &Directory, number: u64) -> Result<([u64; 5], Image)> {
+    let name = format!("{FOLDER}/{}", file_name(number));
+    let content = disk::read_whole(&*directory.disk, &name).at(&name)?;
+    let parsed = Header::parse(Kind::Checkpoint, directory.salt, &content).ok().and_then(|header| {
+        let rows = postcard::from_bytes(header.body(&content).ok()?).ok()?;
+        Some((header.numbers, Image(rows)))
+    });
+    parsed.ok_or_else(|| Error::damaged(&name, 0, "its checksum is wrong"))
+}

@@ -1,0 +1,91 @@
+//! Letting batches go, in two steps: hidden from readers by offset, then removed once nobody is owed them.
+
+use std::ops::Range;
+
+use super::{Log, PartitionId, memory::Entry};
+use crate::record::{Offset, Timestamp};
+
+/// What retention keeps: segments with an append at or after `since`, while fewer than `bytes` follow them.
+#[derive(Clone, Copy, Debug)]
+pub struct Keep {
+    pub since: Timestamp,
+    pub bytes: u64,
+}
+
+impl Log {
+    /// The units in which a partition's visible history goes, oldest first: each one's end, last append and size.
+    pub fn history(&self, id: PartitionId) -> impl Iterator<Item = (Offset, Timestamp, u64)> + Clone {
+        self.partitions.get(&id).into_iter().flat_map(|partition| {
+            let segments = partition.segments.iter().map(|segment| (segment.end, segment.last_append, segment.length));
+            let pending = partition.tail_from(partition.stored).map(|r| (r.end, r.appended, r.bytes.len() as u64));
+            segments.chain(pending).filter(|&(end, ..)| end > partition.start && end <= partition.durable)
+        })
+    }
+
+    /// Where the partition would start if it kept no more than `keep`.
+    pub fn retained_from(&self, id: PartitionId, keep: Keep) -> Offset {
+        let mut left: u64 = if keep.bytes == u64::MAX { 0 } else { self.history(id).map(|(.., size)| size).sum() };
+        let expired = self.history(id).take_while(|&(_, last_append, size)| {
+            left = left.saturating_sub(size);
+            last_append < keep.since || left >= keep.bytes
+        });
+        expired.last().map_or(self.bounds(id).start, |(end, ..)| end)
+    }
+
+    /// Hides what lies before `start` from readers by offset.
+    pub fn advance_start(&mut self, id: PartitionId, start: Offset) {
+        let bounds = self.bounds(id);
+        if start.min(bounds.end) > bounds.start {
+            self.record(id, Entry::Started(start.min(bounds.end)));
+        }
+    }
+
+    /// Whether `reclaim` might find something to remove.
+    pub fn has_hidden(&self, id: PartitionId) -> bool {
+        self.partitions.get(&id).is_some_and(|partition| {
+            let first_pending = partition.tail_from(partition.stored).next().map(|recent| recent.end);
+            partition
+                .segments
+                .front()
+                .map(|segment| segment.end)
+                .or(first_pending)
+                .is_some_and(|end| end <= partition.start)
+        })
+    }
+
+    /// Removes the hidden segments, and the hidden batches that are in none yet, unless part of one `is_owed`.
+    pub fn reclaim(&mut self, id: PartitionId, is_owed: impl Fn(Range<Offset>) -> bool) {
+        let Some(partition) = self.partitions.get_unsaved(&id) else { return };
+        let hidden_end = partition.start.min(partition.durable);
+        let hidden = partition.segments.iter().take_while(|segment| segment.end <= hidden_end);
+        let is_growing = |file| partition.writing.front().is_some_and(|chunk| chunk.file == file);
+        let unowed = hidden.filter(|segment| !is_growing(segment.file) && !is_owed(segment.offsets()));
+        let files: Vec<_> = unowed.map(|segment| segment.file).collect();
+
+        let pending = partition.tail_from(partition.stored).take_while(|_| partition.writing.is_empty());
+        let forgotten = pending.take_while(|r| r.end <= hidden_end && !is_owed(r.view().base()..r.end)).last();
+        // Forgetting evicts all that came before too. That is safe, because it is all durable.
+        if let Some(until) = forgotten.map(|recent| recent.end) {
+            let weight = partition.weight_between(partition.planned..until);
+            (partition.planned, partition.unplanned) = (until, partition.unplanned - weight);
+            self.weights.unplanned -= weight;
+            self.record(id, Entry::Forgotten(until));
+        }
+        for file in files {
+            self.record(id, Entry::Dropped(file));
+            self.group.removals.push((id, file));
+        }
+    }
+
+    /// Forgets a partition, if `reclaim` has left nothing of it. Returns whether it is gone.
+    pub fn remove(&mut self, id: PartitionId) -> bool {
+        let Some(partition) = self.partitions.get(&id) else { return true };
+        let is_empty = partition.segments.is_empty() && partition.stored == partition.end;
+        if is_empty {
+            self.evict(id, Offset::MAX);
+            self.flush_line.retain(|&waiting| waiting != id);
+            self.record(id, Entry::Removed);
+        }
+        is_empty
+    }
+}
