@@ -43,7 +43,7 @@ pub use workers::Threads;
 
 /// Names a partition for good: an id is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct PartitionId(pub u32);
+pub struct PartitionId(pub u64);
 
 /// Commits are numbered from 1, with no gaps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

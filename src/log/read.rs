@@ -105,7 +105,15 @@ impl Log {
                 Verdict::Stop => break,
             }
         }
+        if found.size == 0 {
+            found.next = found.next.max(query.offsets.end.min(partition.end));
+        }
         Read::Hot(found)
+    }
+
+    /// Whether the record at `offset` should still be there.
+    pub fn keeps(&self, partition: PartitionId, offset: Offset) -> bool {
+        !matches!(self.read(Query::new(partition, offset..offset + 1, 0)), Read::Hot(found) if found.size == 0)
     }
 
     /// The batch that holds `offset`, if it is in memory.

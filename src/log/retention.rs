@@ -12,6 +12,10 @@ pub struct Keep {
     pub bytes: u64,
 }
 
+impl Keep {
+    pub const NOTHING: Self = Self { since: Timestamp::MAX, bytes: u64::MAX };
+}
+
 impl Log {
     /// The units in which a partition's visible history goes, oldest first: each one's end, last append and size.
     pub fn history(&self, id: PartitionId) -> impl Iterator<Item = (Offset, Timestamp, u64)> + Clone {
@@ -24,7 +28,7 @@ impl Log {
 
     /// Where the partition would start if it kept no more than `keep`.
     pub fn retained_from(&self, id: PartitionId, keep: Keep) -> Offset {
-        let mut left: u64 = if keep.bytes == u64::MAX { 0 } else { self.history(id).map(|(.., size)| size).sum() };
+        let mut left: u64 = if keep.bytes >= i64::MAX as u64 { 0 } else { self.history(id).map(|(.., size)| size).sum() };
         let expired = self.history(id).take_while(|&(_, last_append, size)| {
             left = left.saturating_sub(size);
             last_append < keep.since || left >= keep.bytes
@@ -77,15 +81,12 @@ impl Log {
         }
     }
 
-    /// Forgets a partition, if `reclaim` has left nothing of it. Returns whether it is gone.
-    pub fn remove(&mut self, id: PartitionId) -> bool {
-        let Some(partition) = self.partitions.get(&id) else { return true };
-        let is_empty = partition.segments.is_empty() && partition.stored == partition.end;
-        if is_empty {
+    /// Forgets a partition of which `reclaim` has left nothing.
+    pub fn remove(&mut self, id: PartitionId) {
+        if let Some(partition) = self.partitions.get(&id) {
+            assert!(partition.segments.is_empty() && partition.stored == partition.end);
             self.evict(id, Offset::MAX);
-            self.flush_line.retain(|&waiting| waiting != id);
             self.record(id, Entry::Removed);
         }
-        is_empty
     }
 }

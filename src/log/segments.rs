@@ -47,7 +47,7 @@ fn file_name(partition: PartitionId, file: FileId) -> String {
 }
 
 fn header_numbers(partition: PartitionId, chunk: &Extent) -> [u64; 5] {
-    [partition.0.into(), chunk.base.0, chunk.end.0, chunk.max_timestamp as u64, chunk.last_append as u64]
+    [partition.0, chunk.base.0, chunk.end.0, chunk.max_timestamp as u64, chunk.last_append as u64]
 }
 
 impl Segments {

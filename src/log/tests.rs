@@ -32,7 +32,7 @@ impl Limits {
 
 /// Stands in for the broker: it counts the appends, so that a change and its batch can be seen to commit together.
 #[derive(Default)]
-struct Counts(Tracked<u32, u64>);
+struct Counts(Tracked<u64, u64>);
 
 impl Replay for Counts {
     fn load(image: &Image) -> Result<Self> {
@@ -64,7 +64,7 @@ impl Rig {
         Self { open: reopen(&disk).unwrap(), disk, now: 0, appended: Default::default(), acknowledged: [0; PARTITIONS] }
     }
 
-    fn append(&mut self, partition: u32, size: usize) {
+    fn append(&mut self, partition: u64, size: usize) {
         self.now += 1;
         let mut builder = BatchBuilder::default();
         builder.push(self.now, None, Some(&vec![self.now as u8; size]), Headers::default());
@@ -108,7 +108,7 @@ impl Rig {
         Ok(records)
     }
 
-    fn read_all(&self, partition: u32) -> Result<Vec<(Timestamp, usize)>> {
+    fn read_all(&self, partition: u64) -> Result<Vec<(Timestamp, usize)>> {
         let Bounds { start, end, .. } = self.open.log.bounds(PartitionId(partition));
         self.read(Query::new(PartitionId(partition), start..end, 7000))
     }
@@ -143,7 +143,7 @@ impl Rig {
         });
         self.disk.revive();
         for (partition, appended) in self.appended.iter_mut().enumerate() {
-            let end = self.open.log.bounds(PartitionId(partition as u32)).end.0 as usize;
+            let end = self.open.log.bounds(PartitionId(partition as u64)).end.0 as usize;
             assert!(end >= self.acknowledged[partition], "an acknowledged record was lost");
             appended.truncate(end);
             // Readers may see it now, so it must stay.
@@ -162,16 +162,16 @@ impl Rig {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Append(u32, usize),
+    Append(u64, usize),
     Commit,
     Collect,
     Checkpoint,
-    Trim(u32, Timestamp),
+    Trim(u64, Timestamp),
     Crash { after_changes: u32, power_cut: bool, second_fault: u32 },
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let partition = || 0..PARTITIONS as u32;
+    let partition = || 0..PARTITIONS as u64;
     let step = prop_oneof![
         8 => (partition(), 0..2500usize).prop_map(|(partition, size)| Step::Append(partition, size)),
         2 => (partition(), 5000..14_000usize).prop_map(|(partition, size)| Step::Append(partition, size)),

@@ -58,6 +58,20 @@ impl<K: Hash + Eq + Clone, V> Tracked<K, V> {
         &mut row.value
     }
 
+    /// As `get_mut`, for a row that must be there.
+    #[inline]
+    #[track_caller]
+    pub fn row(&mut self, key: &K) -> &mut V {
+        self.get_mut(key).expect("the row exists")
+    }
+
+    /// As `get_unsaved`, for a row that must be there.
+    #[inline]
+    #[track_caller]
+    pub fn unsaved_row(&mut self, key: &K) -> &mut V {
+        self.get_unsaved(key).expect("the row exists")
+    }
+
     pub fn insert(&mut self, key: K, value: V) {
         if !self.rows.insert(key.clone(), Row { value, changed: true }).is_some_and(|old| old.changed) {
             self.changed.push(key);
@@ -85,7 +99,16 @@ impl<K: Hash + Eq + Clone, V> Tracked<K, V> {
         self.rows.iter().map(|(key, row)| (key, &row.value))
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &V> {
+    pub fn sorted_keys(&self) -> Vec<K>
+    where
+        K: Ord,
+    {
+        let mut keys: Vec<_> = self.rows.keys().cloned().collect();
+        keys.sort_unstable();
+        keys
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &V> + Clone {
         self.rows.values().map(|row| &row.value)
     }
 

@@ -213,6 +213,11 @@ impl NewBatch {
         Batch(&self.0)
     }
 
+    /// The key of the first record, in a batch that Weir built.
+    pub fn first_key(&self) -> Option<&[u8]> {
+        Records::new(self.view(), self.view().body()).next()?.key
+    }
+
     /// Makes `now` the timestamp of every record.
     pub fn stamp_append_time(&mut self, now: Timestamp) {
         self.put(ATTRIBUTES, &(self.view().attributes() | LOG_APPEND_TIME).to_be_bytes());

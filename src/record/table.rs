@@ -145,6 +145,12 @@ impl<'a> Value<'a> {
         Some(text.into_bytes().into())
     }
 
+    /// The strings in an array.
+    pub fn texts(self) -> impl Iterator<Item = &'a [u8]> {
+        let array = if let Self::Array(array) = self { array } else { Array(&[]) };
+        array.items().filter_map(|item| if let Self::Text(text) = item { Some(text) } else { None })
+    }
+
     pub fn to_json(self) -> serde_json::Value {
         match self {
             Self::Void => json!(null),

@@ -141,6 +141,15 @@ impl OpenBatch {
         Ok(Self { bookmark: (batch.base(), 0), stored, expanded, places: Vec::new() })
     }
 
+    /// As `new`, for a batch from the log: it decompressed on its way in, and has passed its checksum since.
+    pub fn stored(stored: Bytes) -> Self {
+        Self::new(stored).expect("a stored batch decompresses")
+    }
+
+    pub fn is_read_to_its_end(&self) -> bool {
+        self.bookmark.0 >= self.view().end()
+    }
+
     #[inline]
     pub fn view(&self) -> Batch<'_> {
         Batch::stored(&self.stored)

@@ -30,6 +30,10 @@ impl ExchangeKind {
         }
     }
 
+    pub fn reads_headers(self) -> bool {
+        self == Self::Headers
+    }
+
     /// Why a binding with these arguments cannot work, if it cannot.
     pub fn check_binding(self, arguments: Table<'_>) -> Result<(), String> {
         match (self, arguments.get("x-match")) {

@@ -1,0 +1,119 @@
+//! Work for which the broker needs records that may be on disk. It names them, the shell fetches, it goes on.
+
+use std::time::Duration;
+
+use super::{Bell, Broker, Shard, queues::QueueId};
+use crate::{
+    log::{Batches, Query},
+    record::{Offset, OpenBatch},
+};
+
+/// What one errand reads.
+pub const READ_BYTES: usize = 256 << 10;
+/// What one errand holds decompressed, beyond its last batch.
+const OPEN_BYTES: usize = 2 << 20;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+
+/// Each kind runs by itself, so that a long one holds up no other.
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Route,
+    Page,
+    DeadLetter,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Route, Self::Page, Self::DeadLetter];
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Job {
+    /// Shows Kafka records to the bindings.
+    Route,
+    /// Brings back a page of a queue's list.
+    Page(QueueId),
+    /// Sends a queue's dead letters on.
+    DeadLetter(QueueId),
+}
+
+#[derive(Default)]
+pub struct Errands {
+    bells: [Bell; Kind::ALL.len()],
+    /// Where the round of the partitions with unrouted records has come to.
+    pub routing_turn: u64,
+    pub awaiting_routing: Vec<Bell>,
+}
+
+/// The batches that answered a query, opened.
+pub struct Fetched {
+    pub query: Query,
+    pub batches: Vec<OpenBatch>,
+    /// Every record that is kept, from the query's first offset up to this, is in `batches`.
+    pub end: Offset,
+}
+
+impl Fetched {
+    pub fn open(query: Query, found: Batches) -> Self {
+        let (mut fetched, mut weight) = (Self { query, batches: Vec::new(), end: found.next }, 0);
+        for batch in found.split() {
+            if let Some(last) = fetched.batches.last().filter(|_| weight > OPEN_BYTES) {
+                fetched.end = last.view().end();
+                break;
+            }
+            weight += fetched.batches.push_mut(OpenBatch::stored(batch)).weight();
+        }
+        fetched
+    }
+
+    pub fn batch_with(&mut self, offset: Offset) -> Option<&mut OpenBatch> {
+        let place = self.batches.partition_point(|batch| batch.view().end() <= offset);
+        self.batches.get_mut(place)
+    }
+}
+
+impl Broker {
+    pub(super) fn call_for(&mut self, kind: Kind) {
+        self.ringing.push(self.errands.bells[kind as usize].clone());
+    }
+
+    /// Work takes turns and stays on its list until it is done, so a read that fails holds up only its own.
+    pub(super) fn next_errand(&mut self, kind: Kind) -> Option<(Job, Query)> {
+        match kind {
+            Kind::Route => self.next_to_route(),
+            Kind::Page => self.next_page_to_load(),
+            Kind::DeadLetter => self.next_dead_letters(),
+        }
+    }
+
+    pub(super) fn finish_errand(&mut self, job: Job, fetched: Fetched) {
+        match job {
+            Job::Route => self.route_fetched(&fetched),
+            Job::Page(queue) => self.install_page(queue, &fetched),
+            Job::DeadLetter(queue) => self.send_dead_letters(queue, fetched),
+        }
+    }
+}
+
+impl Shard {
+    pub(super) async fn run_errands(&self, kind: Kind) {
+        let bell = self.lock().errands.bells[kind as usize].clone();
+        loop {
+            let errand = self.lock().next_errand(kind);
+            let Some((job, query)) = errand else {
+                bell.notified().await;
+                continue;
+            };
+            match self.read(query.clone()).await {
+                Ok(found) => {
+                    let fetched = Fetched::open(query, found);
+                    self.lock().finish_errand(job, fetched);
+                    tokio::task::yield_now().await;
+                }
+                Err(error) => {
+                    tracing::error!(%error, ?job, "cannot read the log; will try again");
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    }
+}

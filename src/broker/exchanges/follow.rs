@@ -1,0 +1,73 @@
+//! Routing Kafka records. A cursor follows the producers, so that a produce never waits for a binding.
+
+use super::{Envelope, Target, publish::Router};
+use crate::{
+    broker::{
+        Bell, Broker,
+        errands::{Fetched, Job, READ_BYTES},
+        queues::{Enqueuer, Run},
+        topics::TopicChange,
+    },
+    log::{PartitionId, Query},
+    record::{Offset, OpenBatch},
+};
+
+impl Broker {
+    /// The first offset that bindings have yet to see, if that record is durable.
+    fn routing_cursor(&self, partition: PartitionId) -> Option<Offset> {
+        let cursor = self.state.partitions.get(&partition)?.unrouted.front()?.start;
+        (cursor < self.log.bounds(partition).durable).then_some(cursor)
+    }
+
+    /// How far routing must come in each partition to have seen all that is acknowledged now.
+    pub(in crate::broker) fn routing_barrier(&self) -> Vec<(PartitionId, Offset)> {
+        self.state.unrouted.iter().map(|&partition| (partition, self.log.bounds(partition).durable)).collect()
+    }
+
+    /// If routing has not passed the barrier yet, `bell` rings when it moves.
+    pub(in crate::broker) fn has_routed(&mut self, barrier: &mut Vec<(PartitionId, Offset)>, bell: &Bell) -> bool {
+        barrier.retain(|&(partition, end)| self.routing_cursor(partition).is_some_and(|cursor| cursor < end));
+        if !barrier.is_empty() {
+            self.errands.awaiting_routing.push(bell.clone());
+        }
+        barrier.is_empty()
+    }
+
+    pub(in crate::broker) fn next_to_route(&mut self) -> Option<(Job, Query)> {
+        let (lagging, turn) = (&self.state.unrouted, PartitionId(self.errands.routing_turn));
+        let mut round = lagging.range(turn..).chain(lagging.range(..turn));
+        let &partition = round.find(|&&partition| self.routing_cursor(partition).is_some())?;
+        self.errands.routing_turn = partition.0 + 1;
+        let offsets = self.state.partitions[&partition].unrouted.front()?;
+        let end = offsets.end.min(self.log.bounds(partition).durable);
+        Some((Job::Route, Query::new(partition, offsets.start..end, READ_BYTES)))
+    }
+
+    pub(in crate::broker) fn route_fetched(&mut self, fetched: &Fetched) {
+        let Query { partition, offsets, .. } = fetched.query.clone();
+        let records = fetched.batches.iter().flat_map(OpenBatch::records).filter(|record| offsets.contains(&record.offset));
+        // The producer has had its acknowledgement, so a full queue takes these records all the same.
+        let mut enqueuer = Enqueuer::over_limits();
+        match self.state.topic_of(partition).and_then(|topic| self.state.faces.get(&topic.name)).copied() {
+            None => {}
+            Some(Target::Queue(queue)) => {
+                for record in records {
+                    let envelope = Envelope::of(&record);
+                    let run = Run::of(&record, partition, record.offset, &envelope, self.now.wall);
+                    enqueuer.add(self, &[queue], run, envelope.priority);
+                }
+                enqueuer.flush(self);
+            }
+            Some(Target::Exchange(exchange)) => {
+                let vhost = self.state.exchanges[&exchange].spec.name.vhost.clone();
+                let mut router = Router::new(&vhost, Some(exchange), enqueuer);
+                for record in records {
+                    router.route(self, &record, (partition, record.offset), &Envelope::of(&record));
+                }
+                router.finish(self);
+            }
+        }
+        self.change(TopicChange::Routed { partition, until: fetched.end.min(offsets.end) });
+        self.ringing.append(&mut self.errands.awaiting_routing);
+    }
+}

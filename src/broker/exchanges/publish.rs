@@ -1,0 +1,132 @@
+//! Publishing: a message is appended once, routed at once, and its queue entries join the same commit.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::{ExchangeId, Targets};
+use crate::{
+    broker::{
+        Broker, Refusal,
+        queues::{Enqueuer, Run},
+        topics::{History, TRANSIT, TopicId},
+    },
+    log::PartitionId,
+    record::{BatchBuilder, NewBatch, Offset, Record},
+};
+
+/// What queues and exchanges need to know of a message, beyond its record's key.
+#[derive(Clone, Debug, Default)]
+pub struct Envelope {
+    pub priority: Option<u8>,
+    pub ttl_millis: Option<u64>,
+    /// More routing keys: AMQP's `CC` and `BCC`.
+    pub copies: Option<Arc<[Bytes]>>,
+}
+
+impl Envelope {
+    /// For a record that no listener has looked inside.
+    pub fn of(record: &Record<'_>) -> Self {
+        fn number<T: std::str::FromStr>(text: Option<&[u8]>) -> Option<T> {
+            str::from_utf8(text?).ok()?.parse().ok()
+        }
+        Self { priority: number(record.header(b"priority")), ttl_millis: number(record.header(b"expiration")), copies: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Routed,
+    /// No queue took it, though its topic did.
+    Unrouted,
+    /// A full queue turned it away. Others may have taken it.
+    Rejected,
+}
+
+/// Takes a stretch of records through one exchange. It matches once for each change of key, and enqueues in runs.
+pub(super) struct Router<'a> {
+    vhost: &'a str,
+    exchange: Option<ExchangeId>,
+    targets: Targets,
+    /// The key that `targets` holds good for.
+    last_key: Option<&'a [u8]>,
+    enqueuer: Enqueuer,
+    /// What the topics of the exchanges on the way keep.
+    kept_on_the_way: BTreeMap<TopicId, BatchBuilder>,
+}
+
+impl<'a> Router<'a> {
+    pub fn new(vhost: &'a str, exchange: Option<ExchangeId>, enqueuer: Enqueuer) -> Self {
+        Self { vhost, exchange, targets: Targets::default(), last_key: None, enqueuer, kept_on_the_way: BTreeMap::new() }
+    }
+
+    pub fn route(
+        &mut self,
+        broker: &mut Broker,
+        record: &Record<'a>,
+        (partition, offset): (PartitionId, Offset),
+        envelope: &Envelope,
+    ) -> Fate {
+        let key = record.routing_key();
+        if self.last_key != Some(key) || envelope.copies.is_some() {
+            let copies = envelope.copies.iter().flat_map(|keys| keys.iter().map(|key| &key[..]));
+            let keys: SmallVec<[_; 2]> = [key].into_iter().chain(copies).collect();
+            broker.state.route(self.vhost, self.exchange, &keys, record, &mut self.targets);
+            self.last_key = Some(key).filter(|_| self.targets.by_keys_alone && envelope.copies.is_none());
+        }
+        for passed in self.targets.exchanges.iter().skip(1) {
+            let topic = broker.topic_named(&broker.state.exchanges[passed].topic);
+            if let Some(topic) = topic.filter(|topic| topic.history == History::Promise) {
+                self.kept_on_the_way.entry(topic.id).or_default().push_copy(record, &[]);
+            }
+        }
+        if self.targets.queues.is_empty() {
+            return Fate::Unrouted;
+        }
+        let run = Run::of(record, partition, offset, envelope, broker.now.wall);
+        if self.enqueuer.add(broker, &self.targets.queues, run, envelope.priority) { Fate::Routed } else { Fate::Rejected }
+    }
+
+    pub fn finish(mut self, broker: &mut Broker) {
+        self.enqueuer.flush(broker);
+        for (topic, mut copies) in self.kept_on_the_way {
+            if let Some(batch) = copies.finish() {
+                broker.append_routed(topic, batch);
+            }
+        }
+    }
+}
+
+impl Broker {
+    /// Stores and routes a batch, and tells `fate` about each record in turn. Each has its entry in `envelopes`. For
+    /// the default exchange, whose name is empty, they all have the same key.
+    pub fn publish(
+        &mut self,
+        vhost: &str,
+        exchange: &str,
+        batch: NewBatch,
+        envelopes: &[Envelope],
+        mut fate: impl FnMut(Fate),
+    ) -> Result<(), Refusal> {
+        let exchange = (!exchange.is_empty()).then(|| self.find_exchange(vhost, exchange)).transpose()?;
+        let topic = match exchange {
+            Some(id) if self.state.exchanges[&id].spec.internal => {
+                let name = &self.state.exchanges[&id].spec.name;
+                return Err(Refusal::Forbidden(format!("cannot publish to internal {name}")));
+            }
+            Some(id) => self.topic_of_exchange(id),
+            None => {
+                let name = batch.first_key().and_then(|key| str::from_utf8(key).ok());
+                name.and_then(|name| self.state.queue_named(vhost, name)).map_or(TRANSIT, |queue| self.topic_of_queue(queue))
+            }
+        };
+        let (batch, placement) = self.append_routed(topic, batch);
+        let mut router = Router::new(vhost, exchange, Enqueuer::within_limits());
+        for (place, (record, envelope)) in batch.records().zip(envelopes).enumerate() {
+            fate(router.route(self, &record, placement.of(place), envelope));
+        }
+        router.finish(self);
+        Ok(())
+    }
+}

@@ -1,0 +1,218 @@
+//! Moving a queue along: handing messages out, taking them back, and dropping those that have to go.
+
+use super::{
+    Delivery, Lease, Move, Origin, Queue, QueueChange, QueueId, QueueType, Reason, Run, Status, Ticket,
+    rules::Overflow,
+};
+use crate::{
+    broker::{Bell, Broker},
+    record::Timestamp,
+};
+
+/// How many runs may be on their way to a dead-letter exchange before the queue waits for them.
+const DYING_RUNS_MAX: usize = 4096;
+/// Consumers take turns message by message, until each has this many turns' worth waiting.
+const TURNS_AHEAD: u64 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ack,
+    Requeue,
+    /// Dead-lettered, if the queue has somewhere to send it.
+    Reject,
+}
+
+#[derive(Debug)]
+pub enum Got {
+    Message { delivery: Delivery, remaining: u64 },
+    Empty,
+    /// The head of the queue is not at hand. The bell rings when it is worth asking again.
+    NotYet,
+}
+
+impl Queue {
+    fn deadline_of(&self, run: &Run) -> Option<Timestamp> {
+        let ttl = [self.live.rules.message_ttl, run.ttl_millis].into_iter().flatten().min()?;
+        Some(run.enqueued.saturating_add_unsigned(ttl))
+    }
+
+    /// The status of a message that dies here: none, if there is no dead-letter exchange.
+    fn death(&self, reason: Reason) -> Option<Status> {
+        self.live.rules.dead_letter_exchange.is_some().then_some(Status::Dying(reason))
+    }
+
+    fn status_on_return(&self, ticket: Ticket) -> Option<Status> {
+        let returns = self.held_at(ticket).map_or(0, |(held, _)| held.returns);
+        match self.live.rules.delivery_limit {
+            Some(limit) if returns >= limit => self.death(Reason::DeliveryLimit),
+            _ => Some(Status::Returned),
+        }
+    }
+
+    fn unused_deadline(&self) -> Option<Timestamp> {
+        let expires = self.live.rules.expires.filter(|_| self.live.consumers.is_empty())?;
+        Some(self.live.last_used.saturating_add_unsigned(expires))
+    }
+
+    /// How many of the run at the head must go for the queue to be within its limits.
+    fn excess(&self, run: &Run) -> u32 {
+        let rules = &self.live.rules;
+        let by_count = rules.max_length.map_or(0, |most| self.ready().saturating_sub(most));
+        let by_bytes = rules.max_bytes.map_or(0, |most| self.ready_bytes().saturating_sub(most));
+        let count = by_count.max(by_bytes.div_ceil(run.size.max(1).into())).min(run.count.into());
+        if rules.overflow == Overflow::DropHead { count as u32 } else { 0 }
+    }
+}
+
+impl Broker {
+    /// Has the queue attended to before the lock is released.
+    #[inline]
+    pub(super) fn stir(&mut self, id: QueueId) {
+        if let Some(queue) = self.state.queues.get_unsaved(&id).filter(|queue| !queue.live.stirred) {
+            queue.live.stirred = true;
+            self.activity.stirred.push(id);
+        }
+    }
+
+    #[inline]
+    pub(in crate::broker) fn attend_to_queues(&mut self) {
+        while let Some(id) = self.activity.stirred.pop() {
+            if self.state.queues.get(&id).is_some() {
+                self.attend_to(id);
+                self.state.queues.unsaved_row(&id).live.stirred = false;
+            }
+        }
+    }
+
+    pub(super) fn attend_to(&mut self, id: QueueId) {
+        // A message whose time ends just now may still go to a waiting consumer: that is what a TTL of 0 means.
+        while self.shed(id, self.now.wall - 1, false) && self.serve_next_consumer(id) {}
+        let head_is_live = self.shed(id, self.now.wall, true);
+        self.ask_for_pages(id);
+        self.ask_for_dead_lettering(id);
+
+        let queue = self.state.queues.unsaved_row(&id);
+        self.ringing.append(&mut queue.live.getters);
+        let expiry = queue.head().filter(|_| head_is_live).and_then(|head| queue.deadline_of(head.run));
+        let deadline = [expiry, queue.unused_deadline()].into_iter().flatten().min();
+        if let Some(deadline) = deadline.filter(|&deadline| queue.live.alarm.is_none_or(|alarm| deadline < alarm)) {
+            if let Some(later) = queue.live.alarm.replace(deadline) {
+                self.activity.alarms.remove(&(later, id));
+            }
+            self.activity.alarms.insert((deadline, id));
+            self.wake_at_wall(deadline);
+        }
+    }
+
+    /// Drops from the head what had expired by `time`, and if `overflow` also what is over the queue's limits.
+    /// Returns whether that leaves a message at the head.
+    fn shed(&mut self, id: QueueId, time: Timestamp, overflow: bool) -> bool {
+        loop {
+            let queue = &self.state.queues[&id];
+            let Some(head) = queue.head() else { return false };
+            let (count, reason) = match queue.deadline_of(head.run) {
+                Some(deadline) if deadline <= time => (head.run.count, Reason::Expired),
+                _ => (if overflow { queue.excess(head.run) } else { 0 }, Reason::MaxLength),
+            };
+            if count == 0 || queue.live.dying.len() >= DYING_RUNS_MAX {
+                return count == 0 || reason != Reason::Expired;
+            }
+            self.change(QueueChange::Moved(id, Queue::take(&head, count, queue.death(reason))));
+        }
+    }
+
+    /// Gives the consumer whose turn it is some of the head. Returns whether there was such a consumer.
+    fn serve_next_consumer(&mut self, id: QueueId) -> bool {
+        let queue = self.state.queues.unsaved_row(&id);
+        let Some((priority, consumer)) = queue.live.turns.pop_front() else { return false };
+        let rivals = queue.live.turns.partition_point(|&(other, _)| other >= priority);
+        let share = if rivals == 0 { u64::MAX } else { queue.ready() / (TURNS_AHEAD * (rivals as u64 + 1)) };
+        let size = queue.head().map_or(0, |head| head.run.size);
+        let room = self.room_of(consumer, size);
+        if room > 0 {
+            self.state.queues.unsaved_row(&id).live.turns.insert(rivals, (priority, consumer));
+            let delivery = self.hand_out(id, share.clamp(1, room.into()) as u32);
+            self.deliver(consumer, delivery);
+        }
+        true
+    }
+
+    /// Takes up to `most` messages from the head, which is at hand.
+    fn hand_out(&mut self, id: QueueId, most: u32) -> Delivery {
+        let queue = &self.state.queues[&id];
+        let head = queue.head().expect("the head is at hand");
+        let is_mixed = queue.kind() == QueueType::Quorum && queue.lanes.values().filter(|lane| lane.list.count() > 0).count() > 1;
+        let alike = if is_mixed { 1 } else { u32::try_from(head.seen).ok().filter(|&seen| seen > 0).unwrap_or(u32::MAX) };
+        let count = head.run.count.min(most).min(alike);
+        let delivery = Delivery {
+            lease: Lease { queue: id, ticket: head.ticket, count, consumer: None },
+            run: head.run.part(0, count),
+            origin: self.origin_of(head.run),
+            redelivered: head.seen > 0,
+            returns: head.returns.filter(|_| queue.kind() == QueueType::Quorum),
+            auto_acked: false,
+        };
+        self.change(QueueChange::Moved(id, Queue::take(&head, count, Some(Status::Out))));
+        delivery
+    }
+
+    pub(super) fn origin_of(&self, run: &Run) -> Origin {
+        let topic = self.state.topic_of(run.partition).expect("a topic stays while its records are owed");
+        Origin { topic: topic.name.clone(), exchange: topic.exchange.clone() }
+    }
+
+    /// Takes one message, for a reader who is no consumer. As for `consume`, the commit of the first call comes first.
+    pub fn get(&mut self, id: QueueId, bell: &Bell) -> Got {
+        self.begin_reading(id);
+        self.touch(id);
+        if self.shed(id, self.now.wall, false) {
+            let delivery = self.hand_out(id, 1);
+            self.stir(id);
+            return Got::Message { delivery, remaining: self.state.queues[&id].ready() };
+        }
+        let queue = self.state.queues.unsaved_row(&id);
+        if queue.ready() == 0 {
+            return Got::Empty;
+        }
+        queue.live.getters.push(bell.clone());
+        Got::NotYet
+    }
+
+    /// Whether a delivery from this queue would have to wait for a commit.
+    pub fn is_unread(&self, id: QueueId) -> bool {
+        self.queue(id).is_some_and(|queue| queue.spec.durable && !queue.spec.exclusive && !queue.being_read)
+    }
+
+    /// Ends a lease, or a part of one.
+    pub fn settle(&mut self, Lease { queue: id, ticket, count, consumer }: Lease, outcome: Outcome) {
+        let Some(queue) = self.state.queues.get(&id) else { return };
+        let status = match outcome {
+            Outcome::Ack => None,
+            Outcome::Reject => queue.death(Reason::Rejected),
+            Outcome::Requeue => queue.status_on_return(ticket),
+        };
+        self.change(QueueChange::Moved(id, Move::Marked { ticket, count, status }));
+        if let Some(consumer) = consumer {
+            self.credit(consumer, count);
+        }
+        if status.is_some() {
+            self.stir(id);
+        }
+    }
+
+    pub(in crate::broker) fn tick_queues(&mut self) {
+        while let Some(&(deadline, id)) = self.activity.alarms.first() {
+            if deadline > self.now.wall {
+                return self.wake_at_wall(deadline);
+            }
+            self.activity.alarms.pop_first();
+            let queue = self.state.queues.unsaved_row(&id);
+            queue.live.alarm = None;
+            if queue.unused_deadline().is_some_and(|deadline| deadline <= self.now.wall) {
+                self.remove_queue(id);
+            } else {
+                self.attend_to(id);
+            }
+        }
+    }
+}

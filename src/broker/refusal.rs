@@ -1,0 +1,35 @@
+//! Why the broker turned down something asked of an exchange or a queue.
+
+use std::fmt::Display;
+
+/// The texts follow RabbitMQ's, because frameworks match on them.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// It is exclusive to another connection.
+    #[error("{0}")]
+    Locked(String),
+    #[error("{0}")]
+    Precondition(String),
+}
+
+impl Refusal {
+    /// Refuses to declare `subject` again with another value for `setting`.
+    pub(super) fn unless_same<T: PartialEq + Display>(
+        subject: &impl Display,
+        setting: &str,
+        received: Option<T>,
+        current: Option<T>,
+    ) -> Result<(), Self> {
+        if received == current {
+            return Ok(());
+        }
+        let [received, current] = [received, current].map(|value| value.map_or("none".into(), |v| format!("'{v}'")));
+        Err(Self::Precondition(format!(
+            "inequivalent arg '{setting}' for {subject}: received {received} but current is {current}"
+        )))
+    }
+}

@@ -1,0 +1,112 @@
+//! All that outlasts a restart, and the changes that make it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    exchanges::{Binding, Exchange, ExchangeChange, ExchangeId, Host, Target},
+    queues::{Queue, QueueChange, QueueId},
+    topics::{Partition, Topic, TopicChange, TopicId},
+};
+use crate::log::{self, Image, PartitionId, Replay, Tracked};
+
+/// The journal holds these in postcard's form, which has no field names. Here and in every type inside, a released
+/// variant keeps its place and its fields, and new ones go at the end.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Change {
+    Topic(TopicChange),
+    Exchange(ExchangeChange),
+    Queue(QueueChange),
+}
+
+/// The numbers of the tables in a checkpoint. A table whose rows change shape takes a new one.
+mod table {
+    pub const NEXT_IDS: u8 = 16;
+    pub const TOPICS: u8 = 17;
+    pub const PARTITIONS: u8 = 18;
+    pub const VHOSTS: u8 = 19;
+    pub const EXCHANGES: u8 = 20;
+    pub const BINDINGS: u8 = 21;
+    pub const QUEUES: u8 = 22;
+}
+
+/// No id is used twice.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct NextIds {
+    pub topic: u64,
+    pub partition: u64,
+    pub producer: i64,
+    pub exchange: u64,
+    pub queue: u64,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub next: NextIds,
+    pub topics: Tracked<TopicId, Topic>,
+    pub partitions: Tracked<PartitionId, Partition>,
+    pub vhosts: Tracked<Arc<str>, Host>,
+    pub exchanges: Tracked<ExchangeId, Exchange>,
+    pub bindings: Tracked<Arc<Binding>, ()>,
+    pub queues: Tracked<QueueId, Queue>,
+
+    // Indexes over the tables above.
+    pub topic_names: HashMap<Arc<str>, TopicId>,
+    pub topic_uuids: HashMap<uuid::Uuid, TopicId>,
+    /// The exchange or queue that each topic name stands for.
+    pub faces: HashMap<Arc<str>, Target>,
+    /// The bindings that lead to each exchange and queue.
+    pub inbound: HashMap<Target, BTreeSet<Arc<Binding>>>,
+    /// The partitions with Kafka records that bindings have yet to see.
+    pub unrouted: BTreeSet<PartitionId>,
+}
+
+impl State {
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Topic(change) => self.apply_to_topics(change),
+            Change::Exchange(change) => self.apply_to_exchanges(change),
+            Change::Queue(change) => self.apply_to_queues(change),
+        }
+    }
+
+    pub fn save(&mut self, image: &mut Image) {
+        image.put(table::NEXT_IDS, &(), Some(&self.next));
+        self.topics.save(table::TOPICS, image);
+        self.partitions.save(table::PARTITIONS, image);
+        self.vhosts.save(table::VHOSTS, image);
+        self.exchanges.save(table::EXCHANGES, image);
+        self.bindings.save(table::BINDINGS, image);
+        self.queues.save(table::QUEUES, image);
+    }
+}
+
+impl Replay for State {
+    fn load(image: &Image) -> log::Result<Self> {
+        let mut state = Self {
+            next: image.single(table::NEXT_IDS)?,
+            topics: Tracked::load(table::TOPICS, image)?,
+            partitions: Tracked::load(table::PARTITIONS, image)?,
+            vhosts: Tracked::load(table::VHOSTS, image)?,
+            exchanges: Tracked::load(table::EXCHANGES, image)?,
+            bindings: Tracked::load(table::BINDINGS, image)?,
+            queues: Tracked::load(table::QUEUES, image)?,
+            ..Self::default()
+        };
+        state.index_topics();
+        state.index_exchanges();
+        state.index_queues();
+        Ok(state)
+    }
+
+    fn replay(&mut self, mut changes: &[u8]) -> postcard::Result<()> {
+        while !changes.is_empty() {
+            let change;
+            (change, changes) = postcard::take_from_bytes(changes)?;
+            self.apply(change);
+        }
+        Ok(())
+    }
+}
