@@ -1,8 +1,10 @@
 //! Weir: one log behind Kafka, AMQP and SQS/SNS. `docs/architecture.md` is the map.
 
 pub mod bridge;
+pub mod broker;
 pub mod config;
 pub mod log;
+pub mod metrics;
 pub mod record;
 pub mod routing;
 

@@ -34,7 +34,14 @@ pub struct Family {
 
 impl Scrape {
     pub fn gauge(&mut self, name: &'static str, help: &'static str, labels: &'static [&'static str]) -> &mut Family {
-        self.0.push_mut(Family { name, help, kind: "gauge", label_names: labels, labels: Vec::new(), values: Vec::new() })
+        self.0.push_mut(Family {
+            name,
+            help,
+            kind: "gauge",
+            label_names: labels,
+            labels: Vec::new(),
+            values: Vec::new(),
+        })
     }
 
     pub fn counter(&mut self, name: &'static str, help: &'static str, labels: &'static [&'static str]) -> &mut Family {

@@ -21,8 +21,16 @@ impl Broker {
         let gauges = [
             ("weir_disk_free_bytes", "Free space on the data directory's disk.", self.space.free),
             ("weir_disk_full", "1 while writers are held back for want of space.", self.is_disk_full().into()),
-            ("weir_log_pending_bytes", "Memory in batches that are in no segment yet.", self.log.pending_bytes() as u64),
-            ("weir_log_cached_bytes", "Memory in batches kept for readers at the tail.", self.log.cached_bytes() as u64),
+            (
+                "weir_log_pending_bytes",
+                "Memory in batches that are in no segment yet.",
+                self.log.pending_bytes() as u64,
+            ),
+            (
+                "weir_log_cached_bytes",
+                "Memory in batches kept for readers at the tail.",
+                self.log.cached_bytes() as u64,
+            ),
         ];
         gauges.into_iter().for_each(|(name, help, value)| scrape.gauge(name, help, &[]).add([], value as f64));
     }

@@ -28,7 +28,8 @@ impl Log {
 
     /// Where the partition would start if it kept no more than `keep`.
     pub fn retained_from(&self, id: PartitionId, keep: Keep) -> Offset {
-        let mut left: u64 = if keep.bytes >= i64::MAX as u64 { 0 } else { self.history(id).map(|(.., size)| size).sum() };
+        let mut left: u64 =
+            if keep.bytes >= i64::MAX as u64 { 0 } else { self.history(id).map(|(.., size)| size).sum() };
         let expired = self.history(id).take_while(|&(_, last_append, size)| {
             left = left.saturating_sub(size);
             last_append < keep.since || left >= keep.bytes

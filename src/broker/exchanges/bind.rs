@@ -98,7 +98,8 @@ impl Broker {
     /// Removes those of `sources` that are auto-delete and have no binding left, and so on up the chain.
     fn remove_auto_deleted(&mut self, mut sources: Vec<ExchangeId>) {
         while let Some(id) = sources.pop() {
-            if self.state.exchanges.get(&id).is_some_and(|source| source.spec.auto_delete && source.outbound.is_empty()) {
+            if self.state.exchanges.get(&id).is_some_and(|source| source.spec.auto_delete && source.outbound.is_empty())
+            {
                 sources.extend(self.remove_exchange_alone(id));
             }
         }

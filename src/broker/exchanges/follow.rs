@@ -45,7 +45,8 @@ impl Broker {
 
     pub(in crate::broker) fn route_fetched(&mut self, fetched: &Fetched) {
         let Query { partition, offsets, .. } = fetched.query.clone();
-        let records = fetched.batches.iter().flat_map(OpenBatch::records).filter(|record| offsets.contains(&record.offset));
+        let records =
+            fetched.batches.iter().flat_map(OpenBatch::records).filter(|record| offsets.contains(&record.offset));
         // The producer has had its acknowledgement, so a full queue takes these records all the same.
         let mut enqueuer = Enqueuer::over_limits();
         match self.state.topic_of(partition).and_then(|topic| self.state.faces.get(&topic.name)).copied() {

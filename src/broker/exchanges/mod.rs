@@ -169,7 +169,11 @@ impl State {
 }
 
 fn refuse_default(name: &str) -> Result<(), Refusal> {
-    if name.is_empty() { Err(Refusal::Forbidden("operation not permitted on the default exchange".into())) } else { Ok(()) }
+    if name.is_empty() {
+        Err(Refusal::Forbidden("operation not permitted on the default exchange".into()))
+    } else {
+        Ok(())
+    }
 }
 
 impl Broker {
@@ -195,7 +199,14 @@ impl Broker {
         self.change(ExchangeChange::VhostAdded(vhost.into()));
         for (name, kind) in STANDARD {
             let (name, arguments) = (Name::exchange(vhost, name), OwnedTable::default());
-            self.add_exchange(ExchangeSpec { name, kind, durable: true, auto_delete: false, internal: false, arguments });
+            self.add_exchange(ExchangeSpec {
+                name,
+                kind,
+                durable: true,
+                auto_delete: false,
+                internal: false,
+                arguments,
+            });
         }
     }
 
@@ -219,7 +230,10 @@ impl Broker {
             return Ok(id);
         }
         if subject.name.starts_with("amq.") {
-            return Err(Refusal::Forbidden(format!("exchange name '{}' contains reserved prefix 'amq.*'", subject.name)));
+            return Err(Refusal::Forbidden(format!(
+                "exchange name '{}' contains reserved prefix 'amq.*'",
+                subject.name
+            )));
         }
         if alternate.is_some_and(|name| !matches!(name, Value::Text(_))) {
             return Err(Refusal::Precondition(format!("invalid arg '{ALTERNATE}' for {subject}: it must be a string")));

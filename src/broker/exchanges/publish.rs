@@ -31,7 +31,11 @@ impl Envelope {
         fn number<T: std::str::FromStr>(text: Option<&[u8]>) -> Option<T> {
             str::from_utf8(text?).ok()?.parse().ok()
         }
-        Self { priority: number(record.header(b"priority")), ttl_millis: number(record.header(b"expiration")), copies: None }
+        Self {
+            priority: number(record.header(b"priority")),
+            ttl_millis: number(record.header(b"expiration")),
+            copies: None,
+        }
     }
 }
 
@@ -58,7 +62,14 @@ pub(super) struct Router<'a> {
 
 impl<'a> Router<'a> {
     pub fn new(vhost: &'a str, exchange: Option<ExchangeId>, enqueuer: Enqueuer) -> Self {
-        Self { vhost, exchange, targets: Targets::default(), last_key: None, enqueuer, kept_on_the_way: BTreeMap::new() }
+        Self {
+            vhost,
+            exchange,
+            targets: Targets::default(),
+            last_key: None,
+            enqueuer,
+            kept_on_the_way: BTreeMap::new(),
+        }
     }
 
     pub fn route(
@@ -85,7 +96,11 @@ impl<'a> Router<'a> {
             return Fate::Unrouted;
         }
         let run = Run::of(record, partition, offset, envelope, broker.now.wall);
-        if self.enqueuer.add(broker, &self.targets.queues, run, envelope.priority) { Fate::Routed } else { Fate::Rejected }
+        if self.enqueuer.add(broker, &self.targets.queues, run, envelope.priority) {
+            Fate::Routed
+        } else {
+            Fate::Rejected
+        }
     }
 
     pub fn finish(mut self, broker: &mut Broker) {
@@ -118,7 +133,8 @@ impl Broker {
             Some(id) => self.topic_of_exchange(id),
             None => {
                 let name = batch.first_key().and_then(|key| str::from_utf8(key).ok());
-                name.and_then(|name| self.state.queue_named(vhost, name)).map_or(TRANSIT, |queue| self.topic_of_queue(queue))
+                name.and_then(|name| self.state.queue_named(vhost, name))
+                    .map_or(TRANSIT, |queue| self.topic_of_queue(queue))
             }
         };
         let (batch, placement) = self.append_routed(topic, batch);

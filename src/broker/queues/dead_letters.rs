@@ -159,7 +159,8 @@ impl Broker {
 
         let keys = overlay.routing_key.as_ref().map_or(&routing_keys[..], std::slice::from_ref);
         let keys: Vec<_> = keys.iter().map(|key| &key[..]).collect();
-        let exchange = if overlay.exchange.is_empty() { None } else { Some(self.state.exchange_named(vhost, &overlay.exchange)?) };
+        let exchange =
+            if overlay.exchange.is_empty() { None } else { Some(self.state.exchange_named(vhost, &overlay.exchange)?) };
         self.state.route(vhost, exchange, &keys, record, targets);
         targets.queues.retain(|target| !overlay.circles_to(&self.state.queues[target].spec.name.name));
         let letter = Run { enqueued: self.now.wall, ttl_millis: None, overlay: Some(overlay.into()), ..run };

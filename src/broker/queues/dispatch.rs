@@ -1,8 +1,7 @@
 //! Moving a queue along: handing messages out, taking them back, and dropping those that have to go.
 
 use super::{
-    Delivery, Lease, Move, Origin, Queue, QueueChange, QueueId, QueueType, Reason, Run, Status, Ticket,
-    rules::Overflow,
+    Delivery, Lease, Move, Origin, Queue, QueueChange, QueueId, QueueType, Reason, Run, Status, Ticket, rules::Overflow,
 };
 use crate::{
     broker::{Bell, Broker},
@@ -24,7 +23,10 @@ pub enum Outcome {
 
 #[derive(Debug)]
 pub enum Got {
-    Message { delivery: Delivery, remaining: u64 },
+    Message {
+        delivery: Delivery,
+        remaining: u64,
+    },
     Empty,
     /// The head of the queue is not at hand. The bell rings when it is worth asking again.
     NotYet,
@@ -141,8 +143,10 @@ impl Broker {
     fn hand_out(&mut self, id: QueueId, most: u32) -> Delivery {
         let queue = &self.state.queues[&id];
         let head = queue.head().expect("the head is at hand");
-        let is_mixed = queue.kind() == QueueType::Quorum && queue.lanes.values().filter(|lane| lane.list.count() > 0).count() > 1;
-        let alike = if is_mixed { 1 } else { u32::try_from(head.seen).ok().filter(|&seen| seen > 0).unwrap_or(u32::MAX) };
+        let is_mixed =
+            queue.kind() == QueueType::Quorum && queue.lanes.values().filter(|lane| lane.list.count() > 0).count() > 1;
+        let alike =
+            if is_mixed { 1 } else { u32::try_from(head.seen).ok().filter(|&seen| seen > 0).unwrap_or(u32::MAX) };
         let count = head.run.count.min(most).min(alike);
         let delivery = Delivery {
             lease: Lease { queue: id, ticket: head.ticket, count, consumer: None },

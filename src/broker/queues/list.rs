@@ -101,7 +101,8 @@ impl List {
     pub fn page_out(&mut self, offset: Offset) {
         let runs = std::mem::take(&mut self.newest);
         let (mut spans, mut pages_spanned) = (BTreeMap::new(), 1);
-        if let Some(last) = self.pages.back_mut().filter(|last| last.spans.len() > SPANS_PER_PAGE * last.pages_spanned) {
+        if let Some(last) = self.pages.back_mut().filter(|last| last.spans.len() > SPANS_PER_PAGE * last.pages_spanned)
+        {
             spans.extend(std::mem::take(&mut last.spans));
             pages_spanned += last.pages_spanned;
         }

@@ -16,10 +16,10 @@ pub use dead_letters::{Death, Overlay, Reason};
 pub use dispatch::{Got, Outcome};
 pub use enqueue::Enqueuer;
 use foldhash::HashMap;
-pub use queue::{Queue, QueueChange, QueueSpec, Ticket};
 use queue::{Move, Status};
-pub use rules::{QueueType, TTL_MILLIS_MAX};
+pub use queue::{Queue, QueueChange, QueueSpec, Ticket};
 use rules::Rules;
+pub use rules::{QueueType, TTL_MILLIS_MAX};
 pub use run::Run;
 use serde::{Deserialize, Serialize};
 pub use sessions::{ConsumerId, ConsumerTerms, Delivery, Lease, Mail, Origin, SessionId};
@@ -100,7 +100,11 @@ impl Broker {
         let absent = || Refusal::NotFound(format!("no {}", Name::queue(vhost, name)));
         let id = self.state.queue_named(vhost, name).ok_or_else(absent)?;
         let queue = &self.state.queues[&id];
-        if queue.live.owner.is_some_and(|owner| Some(owner) != session) { Err(locked(&queue.spec.name)) } else { Ok(id) }
+        if queue.live.owner.is_some_and(|owner| Some(owner) != session) {
+            Err(locked(&queue.spec.name))
+        } else {
+            Ok(id)
+        }
     }
 
     /// Makes the queue, or checks that the one that exists is the same. An exclusive one belongs to `session`.

@@ -17,7 +17,8 @@ const ROLL: Roll = Roll { bytes: 8 << 20, millis: 3_600_000 };
 impl Broker {
     pub(super) fn page_out_if_full(&mut self, id: QueueId, priority: u8) {
         let Some(runs) = self.state.queues[&id].lanes[&priority].list.full_page() else { return };
-        let (mut builder, page) = (BatchBuilder::default(), postcard::to_stdvec(runs).expect("runs have a postcard form"));
+        let (mut builder, page) =
+            (BatchBuilder::default(), postcard::to_stdvec(runs).expect("runs have a postcard form"));
         builder.push(self.now.wall, None, Some(&page), Headers::default());
         let stored = self.log.append(PAGES, builder.finish().expect("it has a record"), self.now.wall, ROLL);
         self.change(QueueChange::Moved(id, Move::PagedOut { priority, offset: Batch::stored(&stored).base() }));
@@ -49,7 +50,8 @@ impl Broker {
         let Some(queue) = self.state.queues.get_unsaved(&id) else { return };
         for record in fetched.batches.iter().flat_map(OpenBatch::records) {
             if let Some(lane) = queue.lanes.values_mut().find(|lane| lane.list.wanted_page() == Some(record.offset)) {
-                let runs = postcard::from_bytes(record.value.unwrap_or_default()).expect("a page reads as it was written");
+                let runs =
+                    postcard::from_bytes(record.value.unwrap_or_default()).expect("a page reads as it was written");
                 lane.list.page_in(record.offset, runs);
             }
         }

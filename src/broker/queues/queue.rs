@@ -133,12 +133,25 @@ pub enum QueueChange {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Move {
     /// The head of a list leaves it, with the lane's next tickets. With no status, it is settled at once.
-    Taken { priority: u8, run: Run, status: Option<Status> },
+    Taken {
+        priority: u8,
+        run: Run,
+        status: Option<Status>,
+    },
     /// With no status, the messages are settled.
-    Marked { ticket: Ticket, count: u32, status: Option<Status> },
+    Marked {
+        ticket: Ticket,
+        count: u32,
+        status: Option<Status>,
+    },
     /// Messages that never joined a list die at the door.
-    TurnedAway { run: Run },
-    PagedOut { priority: u8, offset: Offset },
+    TurnedAway {
+        run: Run,
+    },
+    PagedOut {
+        priority: u8,
+        offset: Offset,
+    },
     Purged,
     BeingRead(bool),
     /// The daemon died while the queue was being read.
@@ -231,7 +244,9 @@ impl Queue {
             listed = waiting.next().or(listed);
         }
         let returned = self.live.returned.first().copied();
-        if let Some(ticket) = returned.filter(|ticket| listed.is_none_or(|(&priority, _)| ticket.priority() >= priority)) {
+        if let Some(ticket) =
+            returned.filter(|ticket| listed.is_none_or(|(&priority, _)| ticket.priority() >= priority))
+        {
             let held = &self.held[&ticket];
             return Some(Head { ticket, run: &held.run, returns: Some(held.returns), seen: u64::MAX });
         }
@@ -272,7 +287,8 @@ impl Queue {
             Move::Taken { priority, run, status } => {
                 self.lanes.entry(priority).or_default().list.pop(&run);
                 if self.kind() == QueueType::Quorum {
-                    self.live.high_streak = if priority > 0 { self.live.high_streak.saturating_add(run.count) } else { 0 };
+                    self.live.high_streak =
+                        if priority > 0 { self.live.high_streak.saturating_add(run.count) } else { 0 };
                 }
                 self.issue(priority, run, status);
             }

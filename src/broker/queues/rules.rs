@@ -113,7 +113,8 @@ impl<'a> Arguments<'a> {
 impl Rules {
     pub fn new(spec: &QueueSpec) -> Result<Self, Refusal> {
         let arguments = Arguments(spec, spec.arguments.view());
-        let count = |name, least, most| Ok::<_, Refusal>(arguments.number(name, least, most)?.map(|number| number as u64));
+        let count =
+            |name, least, most| Ok::<_, Refusal>(arguments.number(name, least, most)?.map(|number| number as u64));
         let kinds = [QueueType::Classic, QueueType::Quorum].map(|kind| (kind.name(), kind));
         let kind = arguments.choice("x-queue-type", &kinds)?.unwrap_or_default();
         let overflows = [
@@ -131,7 +132,9 @@ impl Rules {
             max_length: count("x-max-length", 0, i64::MAX)?,
             max_bytes: count("x-max-length-bytes", 0, i64::MAX)?,
             overflow: arguments.choice("x-overflow", &overflows)?.unwrap_or_default(),
-            dead_letter_exchange: arguments.text("x-dead-letter-exchange")?.map(|name| String::from_utf8_lossy(name).into()),
+            dead_letter_exchange: arguments
+                .text("x-dead-letter-exchange")?
+                .map(|name| String::from_utf8_lossy(name).into()),
             dead_letter_key: arguments.text("x-dead-letter-routing-key")?.map(Bytes::copy_from_slice),
             delivery_limit: match arguments.number("x-delivery-limit", i64::MIN, i64::MAX)? {
                 Some(limit) => limit.try_into().ok(),
@@ -164,7 +167,8 @@ impl Rules {
 
     /// Only a classic queue may be short-lived.
     pub fn check_flags(&self, spec: &QueueSpec) -> Result<(), Refusal> {
-        let flags = [("auto-delete", spec.auto_delete), ("exclusive-owner", spec.exclusive), ("non-durable", !spec.durable)];
+        let flags =
+            [("auto-delete", spec.auto_delete), ("exclusive-owner", spec.exclusive), ("non-durable", !spec.durable)];
         match flags.into_iter().find(|&(_, set)| set && self.kind != QueueType::Classic) {
             Some((flag, _)) => Err(Refusal::Precondition(format!("invalid property '{flag}' for {}", spec.name))),
             None => Ok(()),

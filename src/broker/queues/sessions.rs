@@ -167,7 +167,9 @@ impl Broker {
         }
         self.activity.next_id += 1;
         let consumer = ConsumerId(self.activity.next_id);
-        self.activity.consumers.insert(consumer, Consumer { session, queue: id, terms, unacked: 0, place: Place::Resting });
+        self.activity
+            .consumers
+            .insert(consumer, Consumer { session, queue: id, terms, unacked: 0, place: Place::Resting });
         self.session(session).consumers.insert(consumer);
         self.state.queues.unsaved_row(&id).live.consumers.push(consumer);
         self.begin_reading(id);
@@ -205,7 +207,8 @@ impl Broker {
         if !live.rules.single_active_consumer {
             return;
         }
-        let rank = |id: &ConsumerId| if live.rules.kind == QueueType::Quorum { consumers[id].terms.priority } else { 0 };
+        let rank =
+            |id: &ConsumerId| if live.rules.kind == QueueType::Quorum { consumers[id].terms.priority } else { 0 };
         let Some(best) = live.consumers.iter().rev().copied().max_by_key(rank) else { return };
         live.is_handing_over = live.active.is_some_and(|active| rank(&best) > rank(&active));
         if live.active.is_none_or(|active| live.is_handing_over && consumers[&active].unacked == 0) {
@@ -248,7 +251,8 @@ impl Broker {
         let session = self.activity.sessions.get_mut(&session).expect("a consumer goes before its session");
         let mut room = if terms.prefetch == 0 { UNACKED_MAX } else { terms.prefetch.into() }.saturating_sub(unacked);
         if let Some(limit) = session.shared_prefetch.get(&terms.channel).filter(|_| !terms.auto_ack) {
-            let sharing = session.consumers.iter().map(|id| &consumers[id]).filter(|other| other.terms.channel == terms.channel);
+            let sharing =
+                session.consumers.iter().map(|id| &consumers[id]).filter(|other| other.terms.channel == terms.channel);
             room = room.min(limit.saturating_sub(sharing.map(|other| other.unacked).sum()));
         }
         let live = &self.state.queues[&queue].live;
@@ -273,7 +277,8 @@ impl Broker {
         let consumer = self.consumer(id);
         (delivery.lease.consumer, delivery.auto_acked) = (Some(id), consumer.terms.auto_ack);
         consumer.unacked += if delivery.auto_acked { 0 } else { delivery.run.count };
-        let (session, bytes) = (consumer.session, (delivery.run.size as usize + MESSAGE_OVERHEAD) * delivery.run.count as usize);
+        let (session, bytes) =
+            (consumer.session, (delivery.run.size as usize + MESSAGE_OVERHEAD) * delivery.run.count as usize);
         self.post(session, Mail::Delivery(delivery), bytes);
     }
 

@@ -10,8 +10,8 @@ use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 pub use produce::{Placement, ProduceError, Produced};
 use producers::{Producers, Sequenced};
-use serde::{Deserialize, Serialize};
 pub(super) use retention::Owed;
+use serde::{Deserialize, Serialize};
 pub use settings::{DEFINITIONS, Definition, PARTITION_BY, PartitionBy, Settings};
 use uuid::Uuid;
 pub(super) use watchers::Watchers;
@@ -70,7 +70,10 @@ pub struct Partition {
 pub enum TopicChange {
     /// It has no partitions yet.
     Created(Box<Topic>),
-    Grown { topic: TopicId, partitions: u32 },
+    Grown {
+        topic: TopicId,
+        partitions: u32,
+    },
     Configured(TopicId, Settings),
     Valued(TopicId, History),
     Faced(TopicId, Arc<str>),
@@ -78,9 +81,15 @@ pub enum TopicChange {
     Removed(TopicId),
     ProducerIdTaken,
     Sequenced(PartitionId, Sequenced),
-    ProducersExpired { partition: PartitionId, before: i64 },
+    ProducersExpired {
+        partition: PartitionId,
+        before: i64,
+    },
     Unrouted(PartitionId, Range<Offset>),
-    Routed { partition: PartitionId, until: Offset },
+    Routed {
+        partition: PartitionId,
+        until: Offset,
+    },
 }
 
 impl From<TopicChange> for Change {

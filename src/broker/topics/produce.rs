@@ -125,12 +125,15 @@ impl Broker {
         let place = |record: Record<'_>| {
             let hashed = topic.settings.effect.partition_by.key_of(&record);
             let partition = topic.partitions[hashed.map_or(unkeyed, |key| partition_of(&key, topic.partitions.len()))];
-            let (part, next) = parts.entry(partition).or_insert_with(|| (Default::default(), self.log.bounds(partition).end));
+            let (part, next) =
+                parts.entry(partition).or_insert_with(|| (Default::default(), self.log.bounds(partition).end));
             part.push(record.timestamp, record.key, record.value, record.headers);
             (partition, std::mem::replace(next, *next + 1))
         };
         let placement = Placement::Spread(whole.records().map(place).collect());
-        for (partition, part) in parts.into_iter().filter_map(|(partition, (mut part, _))| Some((partition, part.finish()?))) {
+        for (partition, part) in
+            parts.into_iter().filter_map(|(partition, (mut part, _))| Some((partition, part.finish()?)))
+        {
             append(self, partition, part);
         }
         (whole, placement)

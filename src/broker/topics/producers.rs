@@ -110,7 +110,8 @@ impl Broker {
 
     pub(in crate::broker) fn expire_producers(&mut self) {
         let partitions = self.state.partitions.iter();
-        let due: Vec<_> = partitions.filter_map(|(&id, row)| Some((id, row.producers.cutoff(self.now.wall)?))).collect();
+        let due: Vec<_> =
+            partitions.filter_map(|(&id, row)| Some((id, row.producers.cutoff(self.now.wall)?))).collect();
         for (partition, before) in due {
             self.change(TopicChange::ProducersExpired { partition, before });
         }

@@ -163,7 +163,8 @@ impl TryFrom<Own> for Settings {
         let mut effect = Effect::default();
         for Definition { name, default, takes, apply } in DEFINITIONS {
             let value = own.get(*name).map_or(*default, |value| value.trim());
-            apply(&mut effect, value).ok_or_else(|| TopicError::Setting(format!("{name} takes {takes}, not {value:?}")))?;
+            apply(&mut effect, value)
+                .ok_or_else(|| TopicError::Setting(format!("{name} takes {takes}, not {value:?}")))?;
         }
         Ok(Self { own, effect })
     }
