@@ -13,6 +13,7 @@ impl Source for ShardMetrics {
         self.0.lock().collect_storage(scrape);
         self.0.lock().collect_topics(scrape);
         self.0.lock().collect_queues(scrape);
+        self.0.lock().collect_groups(scrape);
     }
 }
 
@@ -44,6 +45,19 @@ impl Broker {
         let sizes = scrape.gauge("weir_topic_size_bytes", "What the topic takes on disk.", &["topic"]);
         for topic in self.topics() {
             sizes.add([topic.name.clone()], topic.partitions.iter().map(|&id| self.log.size(id)).sum::<u64>() as f64);
+        }
+    }
+
+    fn collect_groups(&self, scrape: &mut Scrape) {
+        let help = "Records in the partition past the group's committed offset.";
+        let lags = scrape.gauge("weir_group_lag_records", help, &["group", "topic", "partition"]);
+        for (group, _) in self.state.groups.iter() {
+            for offset in self.group_offsets(group) {
+                lags.add(
+                    [group.clone(), offset.topic.name.clone(), offset.index.to_string().into()],
+                    offset.lag as f64,
+                );
+            }
         }
     }
 

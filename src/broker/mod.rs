@@ -6,6 +6,7 @@
 mod committer;
 mod errands;
 pub mod exchanges;
+pub mod groups;
 mod metrics;
 pub mod names;
 pub mod queues;
@@ -68,6 +69,7 @@ pub struct Broker {
     watchers: topics::Watchers,
     activity: queues::Activity,
     errands: errands::Errands,
+    groups: groups::LiveGroups,
 }
 
 impl Broker {
@@ -85,10 +87,12 @@ impl Broker {
             watchers: topics::Watchers::default(),
             activity: queues::Activity::default(),
             errands: errands::Errands::default(),
+            groups: groups::LiveGroups::default(),
         };
         broker.start_topics();
         broker.start_exchanges();
         broker.start_queues();
+        broker.start_groups();
         broker
     }
 
@@ -159,6 +163,7 @@ impl Broker {
         }
         self.alarm.0 = self.next_sweep;
         self.tick_queues();
+        self.tick_groups();
         self.alarm.0
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     exchanges::{Binding, Exchange, ExchangeChange, ExchangeId, Host, Target},
+    groups::{GroupChange, SavedGroups},
     queues::{Queue, QueueChange, QueueId},
     topics::{Partition, Topic, TopicChange, TopicId},
 };
@@ -19,6 +20,7 @@ pub enum Change {
     Topic(TopicChange),
     Exchange(ExchangeChange),
     Queue(QueueChange),
+    Group(GroupChange),
 }
 
 /// The numbers of the tables in a checkpoint. A table whose rows change shape takes a new one.
@@ -30,6 +32,7 @@ mod table {
     pub const EXCHANGES: u8 = 20;
     pub const BINDINGS: u8 = 21;
     pub const QUEUES: u8 = 22;
+    pub const GROUPS: u8 = 23;
 }
 
 /// No id is used twice.
@@ -51,6 +54,7 @@ pub struct State {
     pub exchanges: Tracked<ExchangeId, Exchange>,
     pub bindings: Tracked<Arc<Binding>, ()>,
     pub queues: Tracked<QueueId, Queue>,
+    pub groups: SavedGroups,
 
     // Indexes over the tables above.
     pub topic_names: HashMap<Arc<str>, TopicId>,
@@ -69,6 +73,7 @@ impl State {
             Change::Topic(change) => self.apply_to_topics(change),
             Change::Exchange(change) => self.apply_to_exchanges(change),
             Change::Queue(change) => self.apply_to_queues(change),
+            Change::Group(change) => self.groups.apply(change),
         }
     }
 
@@ -80,6 +85,7 @@ impl State {
         self.exchanges.save(table::EXCHANGES, image);
         self.bindings.save(table::BINDINGS, image);
         self.queues.save(table::QUEUES, image);
+        self.groups.save(table::GROUPS, image);
     }
 }
 
@@ -93,6 +99,7 @@ impl Replay for State {
             exchanges: Tracked::load(table::EXCHANGES, image)?,
             bindings: Tracked::load(table::BINDINGS, image)?,
             queues: Tracked::load(table::QUEUES, image)?,
+            groups: SavedGroups::load(table::GROUPS, image)?,
             ..Self::default()
         };
         state.index_topics();

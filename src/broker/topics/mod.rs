@@ -1,5 +1,6 @@
 //! Topics: named lists of partitions, with their settings.
 
+mod edits;
 mod produce;
 mod producers;
 mod retention;
@@ -8,11 +9,12 @@ mod watchers;
 
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
+pub use edits::Edit;
 pub use produce::{Placement, ProduceError, Produced};
 use producers::{Producers, Sequenced};
 pub(super) use retention::Owed;
 use serde::{Deserialize, Serialize};
-pub use settings::{DEFINITIONS, Definition, PARTITION_BY, PartitionBy, Settings};
+pub use settings::{DEFINITIONS, Definition, PARTITION_BY, PartitionBy, Settings, ValueKind};
 use uuid::Uuid;
 pub(super) use watchers::Watchers;
 
@@ -296,6 +298,7 @@ impl Broker {
     /// Drops the topic's history and frees its name. Queues keep what they are owed, and bindings stay.
     pub fn delete_topic(&mut self, id: TopicId) {
         self.hide_history(id);
+        self.delete_offsets_in(id);
         self.change(TopicChange::Deleted(id));
         for &partition in &self.state.topics[&id].partitions {
             self.watchers.take(partition, &mut self.ringing);

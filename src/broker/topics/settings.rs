@@ -9,8 +9,18 @@ use crate::log::Roll;
 
 pub const PARTITION_BY: &str = "weir.partition.by";
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueKind {
+    Boolean,
+    Text,
+    Int,
+    Long,
+    List,
+}
+
 pub struct Definition {
     pub name: &'static str,
+    pub kind: ValueKind,
     pub default: &'static str,
     /// The values that it takes, in words.
     pub takes: &'static str,
@@ -30,30 +40,35 @@ fn limit(text: &str) -> Option<i64> {
 pub const DEFINITIONS: &[Definition] = &[
     Definition {
         name: "cleanup.policy",
+        kind: ValueKind::List,
         default: "delete",
         takes: "delete",
         apply: |_, text| (text == "delete").then_some(()),
     },
     Definition {
         name: "compression.type",
+        kind: ValueKind::Text,
         default: "producer",
         takes: "producer (a batch is stored as it came)",
         apply: |_, text| (text == "producer").then_some(()),
     },
     Definition {
         name: "flush.messages",
+        kind: ValueKind::Long,
         default: "1",
         takes: "1 or more (every append is synced, which meets any such limit)",
         apply: |_, text| at_least(1, text).map(drop),
     },
     Definition {
         name: "max.message.bytes",
+        kind: ValueKind::Int,
         default: "1048588",
         takes: "a number of bytes",
         apply: |effect, text| at_least(0, text).map(|bytes| effect.max_batch_bytes = bytes as usize),
     },
     Definition {
         name: "message.timestamp.type",
+        kind: ValueKind::Text,
         default: "CreateTime",
         takes: "CreateTime or LogAppendTime",
         apply: |effect, text| {
@@ -63,36 +78,42 @@ pub const DEFINITIONS: &[Definition] = &[
     },
     Definition {
         name: "min.insync.replicas",
+        kind: ValueKind::Int,
         default: "1",
         takes: "1 (a node has no replicas)",
         apply: |_, text| (text == "1").then_some(()),
     },
     Definition {
         name: "retention.bytes",
+        kind: ValueKind::Long,
         default: "-1",
         takes: "a number of bytes for each partition, or -1 for no limit",
         apply: |effect, text| limit(text).map(|bytes| effect.retention_bytes = bytes as u64),
     },
     Definition {
         name: "retention.ms",
+        kind: ValueKind::Long,
         default: "604800000",
         takes: "a number of milliseconds, or -1 for no limit",
         apply: |effect, text| limit(text).map(|millis| effect.retention_millis = millis),
     },
     Definition {
         name: "segment.bytes",
+        kind: ValueKind::Int,
         default: "134217728",
         takes: "14 or more bytes",
         apply: |effect, text| at_least(14, text).map(|bytes| effect.segment.bytes = bytes as u64),
     },
     Definition {
         name: "segment.ms",
+        kind: ValueKind::Long,
         default: "86400000",
         takes: "1 or more milliseconds",
         apply: |effect, text| at_least(1, text).map(|millis| effect.segment.millis = millis),
     },
     Definition {
         name: PARTITION_BY,
+        kind: ValueKind::Text,
         default: "key",
         takes: "key, header:NAME or field:json.path",
         apply: |effect, text| {
@@ -161,7 +182,7 @@ impl TryFrom<Own> for Settings {
             return Err(TopicError::Setting(format!("unknown topic setting {unknown}; Weir has {}", known.join(", "))));
         }
         let mut effect = Effect::default();
-        for Definition { name, default, takes, apply } in DEFINITIONS {
+        for Definition { name, default, takes, apply, .. } in DEFINITIONS {
             let value = own.get(*name).map_or(*default, |value| value.trim());
             apply(&mut effect, value)
                 .ok_or_else(|| TopicError::Setting(format!("{name} takes {takes}, not {value:?}")))?;

@@ -1,0 +1,156 @@
+//! Committed offsets: who may write them, and when they go.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    GroupChange, GroupError, GroupState, Identity, Outcomes,
+    classic::Subscriptions,
+    limits::{NAME_BYTES_MAX, OFFSET_METADATA_BYTES_MAX, OFFSET_RETENTION},
+    saved::{SavedGroup, SavedOffset},
+};
+use crate::{
+    broker::{
+        Broker,
+        topics::{History, Topic, TopicId},
+    },
+    log::PartitionId,
+};
+
+/// What a client commits. It is handed back as it came, so the offset need not be one that the partition has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Committed {
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: Box<str>,
+}
+
+pub struct GroupOffset<'a> {
+    pub topic: &'a Topic,
+    pub index: u32,
+    pub committed: &'a Committed,
+    /// How many records a reader that resumed here would have yet to read.
+    pub lag: u64,
+}
+
+impl Broker {
+    /// Stores those of the offsets that are fit to be stored, in one change. An id may be empty here, as in Kafka.
+    pub fn commit_offsets(
+        &mut self,
+        id: &str,
+        from: Identity,
+        generation: i32,
+        offsets: Vec<(PartitionId, Committed)>,
+    ) -> Outcomes {
+        if id.len() > NAME_BYTES_MAX {
+            return Err(GroupError::InvalidGroupId);
+        }
+        if generation >= 0 && self.listing(id).is_none() {
+            return Err(GroupError::IllegalGeneration);
+        }
+        self.groups.admit_commit(id, from, generation, self.now.instant)?;
+        let outcomes: Vec<_> = offsets.iter().map(|(partition, new)| self.check_offset(id, *partition, new)).collect();
+        let fit = offsets.into_iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+        let offsets: Vec<_> = fit.map(|(offset, _)| offset).collect();
+        for (partition, _) in &offsets {
+            self.value_history(self.state.partitions[partition].topic, History::Promise);
+        }
+        if !offsets.is_empty() {
+            self.change(GroupChange::Committed { group: id.into(), offsets, at: self.now.wall });
+        }
+        Ok(outcomes)
+    }
+
+    /// When there is no room, those who are already reading can still move on.
+    fn check_offset(&self, id: &str, partition: PartitionId, new: &Committed) -> Result<(), GroupError> {
+        let takes_no_more =
+            || self.committed_offset(id, partition).is_some_and(|old| old.metadata.len() >= new.metadata.len());
+        if new.metadata.len() > OFFSET_METADATA_BYTES_MAX {
+            Err(GroupError::MetadataTooLarge)
+        } else if self.state.groups.has_room() || takes_no_more() {
+            Ok(())
+        } else {
+            Err(GroupError::OffsetsFull)
+        }
+    }
+
+    pub fn committed_offset(&self, id: &str, partition: PartitionId) -> Option<&Committed> {
+        Some(&self.state.groups.get(id)?.offsets.get(&partition)?.committed)
+    }
+
+    /// In no particular order.
+    pub fn group_offsets(&self, id: &str) -> impl Iterator<Item = GroupOffset<'_>> {
+        let offsets = self.state.groups.get(id).into_iter().flat_map(|group| &group.offsets);
+        offsets.map(|(&partition, SavedOffset { committed, .. })| {
+            let (row, bounds) = (&self.state.partitions[&partition], self.log.bounds(partition));
+            let position = u64::try_from(committed.offset).unwrap_or(0).max(bounds.start.0);
+            let lag = bounds.durable.0.saturating_sub(position);
+            GroupOffset { topic: &self.state.topics[&row.topic], index: row.index, committed, lag }
+        })
+    }
+
+    /// Deletes offsets in topics that no member reads.
+    pub fn delete_offsets(&mut self, id: &str, partitions: &[PartitionId]) -> Outcomes {
+        self.listing(id).ok_or(GroupError::NotFound)?;
+        let subscriptions = self.subscriptions(id);
+        if subscriptions == Subscriptions::NotConsumers {
+            return Err(GroupError::NotEmpty);
+        }
+        let check = |&partition| match self.may_read(&subscriptions, partition) {
+            true => Err(GroupError::SubscribedToTopic),
+            false => Ok(()),
+        };
+        let outcomes: Vec<_> = partitions.iter().map(check).collect();
+        let allowed = partitions.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(&it, _)| it);
+        let present: Vec<_> = allowed.filter(|&partition| self.committed_offset(id, partition).is_some()).collect();
+        if !present.is_empty() {
+            self.change(GroupChange::OffsetsDeleted(id.into(), present));
+        }
+        Ok(outcomes)
+    }
+
+    pub(in crate::broker) fn delete_offsets_in(&mut self, topic: TopicId) {
+        // A commit makes a promise of a topic, so the many that come and go with AMQP clients cost no search.
+        if self.state.topics[&topic].history == History::Promise {
+            self.delete_offsets_chosen_by(|broker, _, group| {
+                group.offsets.keys().copied().filter(|id| broker.state.partitions[id].topic == topic).collect()
+            });
+        }
+    }
+
+    /// Drops the offsets that have been out of use for their retention, and then the groups that have nothing left.
+    pub(super) fn expire_offsets(&mut self) {
+        let cutoff = self.now.wall - OFFSET_RETENTION.as_millis() as i64;
+        self.delete_offsets_chosen_by(|broker, id, group| {
+            let in_use = match broker.groups.get(id).map_or(GroupState::Empty, |live| live.state()) {
+                GroupState::Empty => group.settled_at > cutoff,
+                GroupState::Stable => false,
+                GroupState::PreparingRebalance | GroupState::CompletingRebalance => true,
+            };
+            let subscriptions = broker.subscriptions(id);
+            let old = group.offsets.iter().filter(|(_, offset)| !in_use && offset.at <= cutoff).map(|(&id, _)| id);
+            old.filter(|&partition| !broker.may_read(&subscriptions, partition)).collect()
+        });
+        let spent = self.state.groups.iter().filter(|(id, it)| it.offsets.is_empty() && self.groups.get(id).is_none());
+        for id in spent.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.change(GroupChange::Deleted(id));
+        }
+    }
+
+    fn delete_offsets_chosen_by(&mut self, choose: impl Fn(&Self, &str, &SavedGroup) -> Vec<PartitionId>) {
+        let chosen = self.state.groups.iter().map(|(id, group)| (id, choose(self, id, group)));
+        let chosen: Vec<_> = chosen.filter(|(_, it)| !it.is_empty()).map(|(id, it)| (Arc::clone(id), it)).collect();
+        for (id, partitions) in chosen {
+            self.change(GroupChange::OffsetsDeleted(id, partitions));
+        }
+    }
+
+    fn subscriptions(&self, id: &str) -> Subscriptions<'_> {
+        self.groups.get(id).map_or_else(|| Subscriptions::Topics(Default::default()), |group| group.subscriptions())
+    }
+
+    fn may_read(&self, subscriptions: &Subscriptions, partition: PartitionId) -> bool {
+        self.state.topic_of(partition).is_some_and(|topic| subscriptions.may_include(&topic.name))
+    }
+}
