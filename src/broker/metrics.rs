@@ -13,6 +13,7 @@ impl Source for ShardMetrics {
         self.0.lock().collect_storage(scrape);
         self.0.lock().collect_topics(scrape);
         self.0.lock().collect_queues(scrape);
+        self.0.lock().collect_routes(scrape);
         self.0.lock().collect_groups(scrape);
     }
 }

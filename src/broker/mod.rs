@@ -11,6 +11,7 @@ mod metrics;
 pub mod names;
 pub mod queues;
 mod refusal;
+pub mod routes;
 mod shard;
 mod shelf;
 mod state;
@@ -26,6 +27,7 @@ use std::{
 };
 
 pub use committer::Committer;
+pub use errands::{Fetched, READ_BYTES};
 pub use metrics::ShardMetrics;
 pub use refusal::Refusal;
 pub use shard::{Locked, Shard};
@@ -141,6 +143,7 @@ impl Broker {
         }
         for &(partition, _) in &receipt.appended {
             self.watchers.take(partition, &mut self.ringing);
+            self.stir_routes(partition);
         }
         if !self.state.unrouted.is_empty() {
             self.call_for(errands::Kind::Route);
@@ -159,6 +162,7 @@ impl Broker {
             self.next_sweep = self.now.instant + SWEEP_INTERVAL;
             self.enforce_retention();
             self.expire_producers();
+            self.forget_dropped_sources();
             self.watchers.forget_departed();
         }
         self.alarm.0 = self.next_sweep;

@@ -9,6 +9,7 @@ use super::{
     exchanges::{Binding, Exchange, ExchangeChange, ExchangeId, Host, Target},
     groups::{GroupChange, SavedGroups},
     queues::{Queue, QueueChange, QueueId},
+    routes::{Outlet, OutletId, Reader, Route, RouteChange},
     topics::{Partition, Topic, TopicChange, TopicId},
 };
 use crate::log::{self, Image, PartitionId, Replay, Tracked};
@@ -20,6 +21,7 @@ pub enum Change {
     Topic(TopicChange),
     Exchange(ExchangeChange),
     Queue(QueueChange),
+    Route(RouteChange),
     Group(GroupChange),
 }
 
@@ -32,6 +34,8 @@ mod table {
     pub const EXCHANGES: u8 = 20;
     pub const BINDINGS: u8 = 21;
     pub const QUEUES: u8 = 22;
+    pub const ROUTES: u8 = 23;
+    pub const OUTLETS: u8 = 24;
     pub const GROUPS: u8 = 23;
 }
 
@@ -43,6 +47,7 @@ pub struct NextIds {
     pub producer: i64,
     pub exchange: u64,
     pub queue: u64,
+    pub outlet: u64,
 }
 
 #[derive(Default)]
@@ -54,6 +59,8 @@ pub struct State {
     pub exchanges: Tracked<ExchangeId, Exchange>,
     pub bindings: Tracked<Arc<Binding>, ()>,
     pub queues: Tracked<QueueId, Queue>,
+    pub routes: Tracked<Arc<str>, Route>,
+    pub outlets: Tracked<OutletId, Outlet>,
     pub groups: SavedGroups,
 
     // Indexes over the tables above.
@@ -65,6 +72,8 @@ pub struct State {
     pub inbound: HashMap<Target, BTreeSet<Arc<Binding>>>,
     /// The partitions with Kafka records that bindings have yet to see.
     pub unrouted: BTreeSet<PartitionId>,
+    /// The outlets that read each topic name.
+    pub route_readers: HashMap<Arc<str>, Vec<Reader>>,
 }
 
 impl State {
@@ -73,6 +82,7 @@ impl State {
             Change::Topic(change) => self.apply_to_topics(change),
             Change::Exchange(change) => self.apply_to_exchanges(change),
             Change::Queue(change) => self.apply_to_queues(change),
+            Change::Route(change) => self.apply_to_routes(change),
             Change::Group(change) => self.groups.apply(change),
         }
     }
@@ -85,6 +95,8 @@ impl State {
         self.exchanges.save(table::EXCHANGES, image);
         self.bindings.save(table::BINDINGS, image);
         self.queues.save(table::QUEUES, image);
+        self.routes.save(table::ROUTES, image);
+        self.outlets.save(table::OUTLETS, image);
         self.groups.save(table::GROUPS, image);
     }
 }
@@ -99,12 +111,15 @@ impl Replay for State {
             exchanges: Tracked::load(table::EXCHANGES, image)?,
             bindings: Tracked::load(table::BINDINGS, image)?,
             queues: Tracked::load(table::QUEUES, image)?,
+            routes: Tracked::load(table::ROUTES, image)?,
+            outlets: Tracked::load(table::OUTLETS, image)?,
             groups: SavedGroups::load(table::GROUPS, image)?,
             ..Self::default()
         };
         state.index_topics();
         state.index_exchanges();
         state.index_queues();
+        state.index_routes();
         Ok(state)
     }
 

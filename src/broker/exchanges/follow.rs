@@ -5,7 +5,7 @@ use crate::{
     broker::{
         Bell, Broker,
         errands::{Fetched, Job, READ_BYTES},
-        queues::{Enqueuer, Run},
+        queues::Enqueuer,
         topics::TopicChange,
     },
     log::{PartitionId, Query},
@@ -47,21 +47,13 @@ impl Broker {
         let Query { partition, offsets, .. } = fetched.query.clone();
         let records =
             fetched.batches.iter().flat_map(OpenBatch::records).filter(|record| offsets.contains(&record.offset));
-        // The producer has had its acknowledgement, so a full queue takes these records all the same.
-        let mut enqueuer = Enqueuer::over_limits();
         match self.state.topic_of(partition).and_then(|topic| self.state.faces.get(&topic.name)).copied() {
             None => {}
-            Some(Target::Queue(queue)) => {
-                for record in records {
-                    let envelope = Envelope::of(&record);
-                    let run = Run::of(&record, partition, record.offset, &envelope, self.now.wall);
-                    enqueuer.add(self, &[queue], run, envelope.priority);
-                }
-                enqueuer.flush(self);
-            }
+            Some(Target::Queue(queue)) => self.enqueue_stored(queue, partition, records),
             Some(Target::Exchange(exchange)) => {
                 let vhost = self.state.exchanges[&exchange].spec.name.vhost.clone();
-                let mut router = Router::new(&vhost, Some(exchange), enqueuer);
+                // The producer has had its acknowledgement, so a full queue takes these records all the same.
+                let mut router = Router::new(&vhost, Some(exchange), Enqueuer::over_limits());
                 for record in records {
                     router.route(self, &record, (partition, record.offset), &Envelope::of(&record));
                 }

@@ -86,10 +86,11 @@ impl<'a> Router<'a> {
             broker.state.route(self.vhost, self.exchange, &keys, record, &mut self.targets);
             self.last_key = Some(key).filter(|_| self.targets.by_keys_alone && envelope.copies.is_none());
         }
-        for passed in self.targets.exchanges.iter().skip(1) {
-            let topic = broker.topic_named(&broker.state.exchanges[passed].topic);
-            if let Some(topic) = topic.filter(|topic| topic.history == History::Promise) {
-                self.kept_on_the_way.entry(topic.id).or_default().push_copy(record, &[]);
+        for &passed in self.targets.exchanges.iter().skip(1) {
+            let name = &broker.state.exchanges[&passed].topic;
+            let is_promised = broker.topic_named(name).is_some_and(|topic| topic.history == History::Promise);
+            if is_promised || broker.state.route_readers.contains_key(name) {
+                self.kept_on_the_way.entry(broker.topic_of_exchange(passed)).or_default().push_copy(record, &[]);
             }
         }
         if self.targets.queues.is_empty() {

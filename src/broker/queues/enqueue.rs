@@ -3,7 +3,11 @@
 use smallvec::SmallVec;
 
 use super::{Move, QueueChange, QueueId, Run, rules::Overflow};
-use crate::broker::Broker;
+use crate::{
+    broker::{Broker, exchanges::Envelope},
+    log::PartitionId,
+    record::Record,
+};
 
 type Queues = SmallVec<[QueueId; 2]>;
 
@@ -61,6 +65,22 @@ impl Enqueuer {
 }
 
 impl Broker {
+    /// Puts references to stored records into a queue. They have been acknowledged, so a full queue takes them.
+    pub fn enqueue_stored<'a>(
+        &mut self,
+        queue: QueueId,
+        partition: PartitionId,
+        records: impl IntoIterator<Item = Record<'a>>,
+    ) {
+        let mut enqueuer = Enqueuer::over_limits();
+        for record in records {
+            let envelope = Envelope::of(&record);
+            let run = Run::of(&record, partition, record.offset, &envelope, self.now.wall);
+            enqueuer.add(self, &[queue], run, envelope.priority);
+        }
+        enqueuer.flush(self);
+    }
+
     /// Whether a queue that rejects its overflow has room, once its consumers have taken what they can.
     fn admits(&mut self, id: QueueId, run: &Run) -> bool {
         self.attend_to(id);

@@ -131,6 +131,7 @@ impl State {
                     self.next.partition += 1;
                     self.partitions.insert(id, Partition { topic, index, producers, unrouted: VecDeque::new() });
                     self.topics.row(&topic).partitions.push(id);
+                    self.add_route_cursors(id);
                 }
             }
             TopicChange::Configured(topic, settings) => self.topics.row(&topic).settings = settings,
@@ -145,6 +146,7 @@ impl State {
             TopicChange::Removed(topic) => {
                 for partition in self.topics.remove(&topic).into_iter().flat_map(|topic| topic.partitions) {
                     self.partitions.remove(&partition);
+                    self.remove_route_cursors(partition);
                 }
             }
             TopicChange::ProducerIdTaken => self.next.producer += 1,

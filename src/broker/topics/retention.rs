@@ -100,6 +100,7 @@ impl Broker {
             return;
         }
         self.state.queues.values().for_each(|queue| queue.add_owed(&mut owed));
+        self.state.add_owed_to_routes(&mut owed);
         for (partition, owed) in owed.into_sorted() {
             self.log.reclaim(partition, |offsets| overlaps(&owed, &offsets));
         }
