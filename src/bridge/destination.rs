@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::record::OwnedRecord;
+use crate::{log::PartitionId, record::OwnedRecord};
 
 pub const SOURCE_HEADER: &str = "weir-source";
 
@@ -56,15 +56,17 @@ pub struct Parcel {
 /// The partition that a record was read from.
 #[derive(Debug)]
 pub struct Origin {
-    pub topic: String,
+    pub partition: PartitionId,
+    pub topic: Arc<str>,
     /// Tells the topic from an earlier one of the same name.
-    pub uuid: Uuid,
-    pub partition: u32,
+    pub topic_uuid: Uuid,
+    /// The partition's number in its topic.
+    pub index: u32,
 }
 
 impl Parcel {
     /// The value of `weir-source`.
     pub fn source(&self) -> String {
-        format!("{}/{}/{}", self.origin.topic, self.origin.partition, self.record.view().offset)
+        format!("{}/{}/{}", self.origin.topic, self.origin.index, self.record.view().offset)
     }
 }

@@ -1,5 +1,16 @@
-//! Routes: records leave the log for other places.
+//! Routes at work. `docs/routes.md` is their manual, and `broker::routes` keeps their cursors.
+//!
+//! Each destination has a task, in which a `feed` reads and filters. Records for Weir's own queues and topics go
+//! `inward`. The rest go `outward`: a `schedule` forms the calls, a `destination` makes them, a `ledger` books them.
 
-pub mod aws;
-pub mod destination;
-pub mod schedule;
+mod aws;
+mod destination;
+mod feed;
+mod health;
+mod inward;
+mod ledger;
+mod outward;
+mod schedule;
+mod supervisor;
+
+pub use supervisor::Routes;

@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use super::error::Fault;
-use super::setting::Setting;
-use super::topics;
+use super::{error::Fault, setting::Setting, topics};
 
 /// AMQP's limit.
 const QUEUE_NAME_BYTES_MAX: usize = 255;

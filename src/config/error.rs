@@ -1,7 +1,6 @@
 //! What is wrong with a file, and where.
 
-use std::fmt;
-use std::path::PathBuf;
+use std::{fmt, path::PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {

@@ -2,8 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use super::error::Fault;
-use super::setting::Setting;
+use super::{error::Fault, setting::Setting};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listeners {

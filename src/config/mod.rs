@@ -11,8 +11,10 @@ mod topics;
 mod variables;
 mod yaml;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 pub use destination::{AwsAddress, Destination};
 pub use error::{ConfigError, Fault};

@@ -1,12 +1,11 @@
 //! `routes`: which records go where.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use super::destination::Destination;
-use super::error::Fault;
-use super::setting::Setting;
-use super::topics;
+use super::{destination::Destination, error::Fault, setting::Setting, topics};
 use crate::routing::Rule;
 
 #[derive(Clone, Debug, PartialEq)]

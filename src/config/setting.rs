@@ -2,9 +2,11 @@
 
 use serde_json::Value as Json;
 
-use super::error::Fault;
-use super::variables::{self, Environment};
-use super::yaml::Yaml;
+use super::{
+    error::Fault,
+    variables::{self, Environment},
+    yaml::Yaml,
+};
 
 pub(super) struct Setting {
     line: u64,

@@ -1,12 +1,10 @@
 //! `topics`: the topics to make at start, and their settings.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytesize::ByteSize;
 
-use super::error::Fault;
-use super::setting::Setting;
+use super::{error::Fault, setting::Setting};
 
 const NAME_BYTES_MAX: usize = 249;
 const PARTITIONS_MAX: u32 = 100_000;

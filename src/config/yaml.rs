@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{
+    Deserialize,
+    de::{Deserializer, MapAccess, SeqAccess, Visitor},
+};
 use serde_json::Value as Json;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 

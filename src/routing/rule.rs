@@ -4,8 +4,10 @@ use std::fmt;
 
 use serde_json::Value as Json;
 
-use super::TopicTrie;
-use super::policy::{FilterError, Policy, Scope, Value};
+use super::{
+    TopicTrie,
+    policy::{FilterError, Policy, Scope, Value},
+};
 use crate::record::Record;
 
 /// Every part that is given must match. The default has none, and takes every record.

@@ -1,14 +1,15 @@
 //! A record, spelled so that SQS and SNS accept it.
 
-use std::collections::BTreeMap;
-use std::hash::BuildHasher;
+use std::{collections::BTreeMap, hash::BuildHasher};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
 use serde_json::{Map, Value as Json};
 
-use crate::bridge::destination::{Load, Parcel, SOURCE_HEADER};
-use crate::record::{AMQP_HEADER, ROUTING_KEY_HEADER, Record};
+use crate::{
+    bridge::destination::{Load, Parcel, SOURCE_HEADER},
+    record::{AMQP_HEADER, ROUTING_KEY_HEADER, Record},
+};
 
 /// SNS takes more, and then drops the message for its raw SQS subscribers.
 const ATTRIBUTES_MAX: usize = 10;
@@ -54,7 +55,7 @@ impl Message {
 
         // The same on every attempt and after a restart, and never the same for two records.
         let deduplication_id =
-            fifo.then(|| format!("{}-{}-{}", parcel.origin.uuid.simple(), parcel.origin.partition, record.offset));
+            fifo.then(|| format!("{}-{}-{}", parcel.origin.topic_uuid.simple(), parcel.origin.index, record.offset));
         // A record with no key has no order to keep, so it waits for no other.
         let group_id = deduplication_id.as_ref().map(|unique| record.key.map_or_else(|| unique.clone(), spell_group));
         Self { body, attributes, group_id, deduplication_id }
@@ -157,14 +158,18 @@ mod tests {
     use uuid::Uuid;
 
     use super::*;
-    use crate::bridge::destination::Origin;
-    use crate::record::{EncodedHeaders, Offset};
+    use crate::{
+        bridge::destination::Origin,
+        log::PartitionId,
+        record::{EncodedHeaders, Offset},
+    };
 
     fn parcel(uuid: u128, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[(&str, &[u8])]) -> Parcel {
         let mut encoded = EncodedHeaders::default();
         headers.iter().for_each(|(name, value)| encoded.push(name.as_bytes(), Some(value)));
         let record = Record { offset: Offset(7), timestamp: 0, key, value, headers: encoded.view(), native: true };
-        let origin = Origin { topic: "orders".into(), uuid: Uuid::from_u128(uuid), partition: 2 };
+        let origin =
+            Origin { partition: PartitionId(9), topic: "orders".into(), topic_uuid: Uuid::from_u128(uuid), index: 2 };
         Parcel { origin: Arc::new(origin), record: record.into() }
     }
 

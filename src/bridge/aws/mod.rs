@@ -5,11 +5,9 @@ mod message;
 mod sns;
 mod sqs;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use aws_config::retry::RetryConfig;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 

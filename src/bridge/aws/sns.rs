@@ -1,13 +1,19 @@
 //! `PublishBatch`.
 
-use aws_sdk_sns::Client;
-use aws_sdk_sns::types::{MessageAttributeValue, PublishBatchRequestEntry};
+use aws_sdk_sns::{
+    Client,
+    types::{MessageAttributeValue, PublishBatchRequestEntry},
+};
 use tokio::sync::OnceCell;
 
-use super::message::{Attribute, Message};
-use super::{Sdk, failure};
-use crate::bridge::destination::{Capacity, Destination, Load, Outcome, Parcel};
-use crate::config::AwsAddress;
+use super::{
+    Sdk, failure,
+    message::{Attribute, Message},
+};
+use crate::{
+    bridge::destination::{Capacity, Destination, Load, Outcome, Parcel},
+    config::AwsAddress,
+};
 
 pub struct Sns {
     topic: AwsAddress,

@@ -1,14 +1,20 @@
 //! `SendMessageBatch`.
 
-use aws_sdk_sqs::Client;
-use aws_sdk_sqs::types::{MessageAttributeValue, SendMessageBatchRequestEntry, SendMessageBatchResultEntry};
+use aws_sdk_sqs::{
+    Client,
+    types::{MessageAttributeValue, SendMessageBatchRequestEntry, SendMessageBatchResultEntry},
+};
 use md5::{Digest, Md5};
 use tokio::sync::OnceCell;
 
-use super::message::{Attribute, Message, hex};
-use super::{Sdk, failure};
-use crate::bridge::destination::{Capacity, Destination, Failure, Load, Outcome, Parcel};
-use crate::config::AwsAddress;
+use super::{
+    Sdk, failure,
+    message::{Attribute, Message, hex},
+};
+use crate::{
+    bridge::destination::{Capacity, Destination, Failure, Load, Outcome, Parcel},
+    config::AwsAddress,
+};
 
 pub struct Sqs {
     queue: AwsAddress,

@@ -4,8 +4,10 @@ mod pace;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque, hash_map};
-use std::time::Instant;
+use std::{
+    collections::{BTreeMap, VecDeque, hash_map},
+    time::Instant,
+};
 
 use foldhash::HashMap;
 

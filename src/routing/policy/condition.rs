@@ -1,12 +1,16 @@
 //! One item of a policy's list: a literal or an operator.
 
-use std::net::IpAddr;
-use std::ops::{Bound, RangeBounds};
+use std::{
+    net::IpAddr,
+    ops::{Bound, RangeBounds},
+};
 
 use serde_json::Value as Json;
 
-use super::FilterError;
-use super::value::{Number, Value};
+use super::{
+    FilterError,
+    value::{Number, Value},
+};
 
 const OPERATORS: [&str; 8] =
     ["prefix", "suffix", "equals-ignore-case", "wildcard", "anything-but", "numeric", "exists", "cidr"];
