@@ -34,9 +34,9 @@ mod table {
     pub const EXCHANGES: u8 = 20;
     pub const BINDINGS: u8 = 21;
     pub const QUEUES: u8 = 22;
-    pub const ROUTES: u8 = 23;
-    pub const OUTLETS: u8 = 24;
     pub const GROUPS: u8 = 23;
+    pub const ROUTES: u8 = 24;
+    pub const OUTLETS: u8 = 25;
 }
 
 /// No id is used twice.
