@@ -5,8 +5,10 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::config::TOPIC_NAME_BYTES_MAX;
+pub use crate::config::is_legal_topic;
+
 pub const DEFAULT_VHOST: &str = "/";
-const TOPIC_NAME_BYTES_MAX: usize = 249;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Noun {
@@ -34,13 +36,6 @@ impl fmt::Display for Name {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} '{}' in vhost '{}'", self.noun, self.name, self.vhost)
     }
-}
-
-/// Kafka's rule.
-pub fn is_legal_topic(name: &str) -> bool {
-    (1..=TOPIC_NAME_BYTES_MAX).contains(&name.len())
-        && !matches!(name, "." | "..")
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
 impl Name {

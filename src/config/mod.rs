@@ -21,7 +21,7 @@ pub use error::{ConfigError, Fault};
 pub use listeners::{Advertised, KafkaListener, Listener, Listeners};
 pub use routes::{RouteConfig, Start};
 use setting::Setting;
-pub use topics::{Limit, PartitionBy, TopicConfig};
+pub use topics::{Limit, PARTITIONS_MAX, PartitionBy, TOPIC_NAME_BYTES_MAX, TopicConfig, is_legal_topic};
 use variables::Environment;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,8 +6,9 @@ use bytesize::ByteSize;
 
 use super::{error::Fault, setting::Setting};
 
-const NAME_BYTES_MAX: usize = 249;
-const PARTITIONS_MAX: u32 = 100_000;
+pub const TOPIC_NAME_BYTES_MAX: usize = 249;
+/// The most partitions that one topic may have.
+pub const PARTITIONS_MAX: usize = 100_000;
 
 /// A setting that is left out keeps the value that the topic already has.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,13 +39,19 @@ pub(super) fn read(setting: &Setting) -> Result<BTreeMap<String, TopicConfig>, F
     topics.map(|(name, topic)| Ok((legal_name(name, topic)?, TopicConfig::read(topic)?))).collect()
 }
 
-/// Kafka's rule for a topic's name. `place` takes the blame.
-pub(super) fn legal_name(name: &str, place: &Setting) -> Result<String, Fault> {
-    let legal = (1..=NAME_BYTES_MAX).contains(&name.len())
+/// Kafka's rule.
+pub fn is_legal_topic(name: &str) -> bool {
+    (1..=TOPIC_NAME_BYTES_MAX).contains(&name.len())
         && !matches!(name, "." | "..")
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    legal.then(|| name.into()).ok_or_else(|| {
-        place.fault(format!("{name:?} is not a legal name: use up to {NAME_BYTES_MAX} of a-z, A-Z, 0-9, `.`, `_`, `-`"))
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+/// `place` takes the blame.
+pub(super) fn legal_name(name: &str, place: &Setting) -> Result<String, Fault> {
+    is_legal_topic(name).then(|| name.into()).ok_or_else(|| {
+        place.fault(format!(
+            "{name:?} is not a legal name: use up to {TOPIC_NAME_BYTES_MAX} of a-z, A-Z, 0-9, `.`, `_`, `-`"
+        ))
     })
 }
 
@@ -67,7 +74,7 @@ impl TopicConfig {
 
 fn read_partitions(setting: &Setting) -> Result<u32, Fault> {
     setting.parse(&format!("a whole number from 1 to {PARTITIONS_MAX}"), |text| {
-        text.parse().ok().filter(|count| (1..=PARTITIONS_MAX).contains(count))
+        text.parse().ok().filter(|&count| (1..=PARTITIONS_MAX).contains(&(count as usize)))
     })
 }
 

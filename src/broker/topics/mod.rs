@@ -19,10 +19,9 @@ use uuid::Uuid;
 pub(super) use watchers::Watchers;
 
 use super::{Broker, Change, State, names};
+pub use crate::config::PARTITIONS_MAX;
 use crate::{log::PartitionId, record::Offset};
 
-/// The most partitions that one topic may have.
-pub const PARTITIONS_MAX: usize = 100_000;
 /// The most partitions in all that Kafka clients may ask for.
 pub const ALL_PARTITIONS_MAX: usize = 1_000_000;
 
