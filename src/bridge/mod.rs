@@ -12,5 +12,7 @@ mod ledger;
 mod outward;
 mod schedule;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 
 pub use supervisor::Routes;

@@ -150,3 +150,10 @@ fn the_examples_are_valid() {
         assert!(Config::parse(example, &|_| Some("123456789012".into())).unwrap().routes.contains_key("fraud-checks"));
     }
 }
+
+impl Config {
+    /// For other modules' tests.
+    pub fn routes_of(yaml: &str) -> BTreeMap<String, RouteConfig> {
+        parse(&format!("routes: {{ {yaml} }}")).unwrap().routes
+    }
+}

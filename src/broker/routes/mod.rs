@@ -6,6 +6,8 @@ mod configure;
 mod cursor;
 mod metrics;
 mod progress;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
