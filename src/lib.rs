@@ -1,10 +1,14 @@
 //! Weir: one log behind Kafka, AMQP and SQS/SNS. `docs/architecture.md` is the map.
 
+pub mod admin;
 pub mod bridge;
 pub mod broker;
 pub mod config;
+pub mod daemon;
+pub mod kafka;
 pub mod log;
 pub mod metrics;
+pub mod net;
 pub mod record;
 pub mod routing;
 

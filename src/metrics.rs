@@ -5,12 +5,18 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use prometheus::{Histogram, TextEncoder, exponential_buckets, register_histogram};
+use prometheus::{
+    Histogram, IntGaugeVec, TextEncoder, exponential_buckets, register_histogram, register_int_gauge_vec,
+};
 
 pub static COMMIT_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
     let buckets = exponential_buckets(0.000_1, 2.0, 16).expect("the buckets grow");
     register_histogram!("weir_commit_duration_seconds", "The time to write and sync one group commit.", buckets)
         .expect("the name is free")
+});
+
+pub static CONNECTIONS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    register_int_gauge_vec!("weir_connections", "Open client connections.", &["protocol"]).expect("the name is free")
 });
 
 /// Something whose metrics are read when they are asked for.

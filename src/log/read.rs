@@ -111,6 +111,17 @@ impl Log {
         Read::Hot(found)
     }
 
+    /// The greatest timestamp in the segments and batches that hold the partition's visible records.
+    pub fn max_timestamp(&self, id: PartitionId) -> Timestamp {
+        let greatest = self.partitions.get(&id).and_then(|partition| {
+            let (start, durable) = (partition.start, partition.durable);
+            let stored = partition.segments.iter().filter(|segment| segment.end > start).map(|s| s.max_timestamp);
+            let recent = partition.tail_from(start.max(partition.stored)).take_while(|recent| recent.end <= durable);
+            stored.chain(recent.map(|recent| recent.view().max_timestamp())).max()
+        });
+        greatest.unwrap_or(Timestamp::MAX)
+    }
+
     /// Whether the record at `offset` should still be there.
     pub fn keeps(&self, partition: PartitionId, offset: Offset) -> bool {
         !matches!(self.read(Query::new(partition, offset..offset + 1, 0)), Read::Hot(found) if found.size == 0)
