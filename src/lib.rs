@@ -1,6 +1,7 @@
 //! Weir: one log behind Kafka, AMQP and SQS/SNS. `docs/architecture.md` is the map.
 
 pub mod admin;
+pub mod amqp;
 pub mod bridge;
 pub mod broker;
 pub mod config;

@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use crate::{
-    admin,
+    admin, amqp,
     broker::{Committer, Shard, ShardMetrics},
     config::Config,
     kafka,
@@ -86,6 +86,7 @@ async fn run(options: &Options, config: Config) -> Result<()> {
         let (addresses, mut listeners) = (&config.listeners, JoinSet::new());
         let advertised = addresses.kafka.advertise.clone();
         listeners.spawn(kafka::serve(listen("kafka", addresses.kafka.bind)?, shard.clone(), advertised, gate.clone()));
+        listeners.spawn(amqp::serve(listen("amqp", addresses.amqp.bind)?, shard.clone(), gate.clone()));
         status.sources.get_or_init(|| vec![Box::new(ShardMetrics(shard.clone()))]);
         tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = %config.data_dir.display(), "ready");
 

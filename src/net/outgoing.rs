@@ -32,10 +32,14 @@ impl Outgoing {
         self.len() == 0
     }
 
+    pub fn is_worth_sharing(bytes: usize) -> bool {
+        bytes >= SHARED_BYTES_MIN
+    }
+
     /// Appends `part`, which lies inside `whole`.
     #[inline]
     pub fn share(&mut self, whole: &Bytes, part: &[u8]) {
-        if part.len() < SHARED_BYTES_MIN {
+        if !Self::is_worth_sharing(part.len()) {
             return self.buffer.extend_from_slice(part);
         }
         self.shared_bytes += part.len();

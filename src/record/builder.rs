@@ -1,6 +1,6 @@
 //! Gathers messages that came singly into a batch.
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 
 use super::{
     Headers, NewBatch, Record, Timestamp,
@@ -10,6 +10,8 @@ use super::{
     },
     varint,
 };
+
+const KEPT_BYTES: usize = 256 << 10;
 
 /// Headers being put together for a record.
 #[derive(Clone, Debug, Default)]
@@ -104,16 +106,10 @@ impl BatchBuilder {
         put(MAX_TIMESTAMP, &self.max_timestamp.to_be_bytes());
         put(PRODUCER_ID, &[0xff; COUNT - PRODUCER_ID]);
         put(COUNT, &(last + 1).to_be_bytes());
-        // The log counts memory by length, so a batch carries no spare capacity.
-        let mut bytes = std::mem::take(&mut self.bytes);
-        if bytes.capacity() > bytes.len() + bytes.len() / 8 {
-            bytes = bytes.as_slice().to_vec();
-        }
-        Some(NewBatch::sealed(BytesMut::from(Bytes::from(bytes))))
-    }
-
-    /// Makes room for records of about this many bytes in all.
-    pub fn reserve(&mut self, bytes: usize) {
-        self.bytes.reserve_exact(HEADER_BYTES + bytes);
+        // The log counts memory by length, so a batch carries no spare capacity. The builder keeps its own for the next.
+        let batch = NewBatch::sealed(BytesMut::from(&self.bytes[..]));
+        self.bytes.clear();
+        self.bytes.shrink_to(KEPT_BYTES);
+        Some(batch)
     }
 }

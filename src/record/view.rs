@@ -146,6 +146,11 @@ impl OpenBatch {
         Self::new(stored).expect("a stored batch decompresses")
     }
 
+    /// What its records' keys and values lie in.
+    pub fn memory(&self) -> &Bytes {
+        self.expanded.as_ref().unwrap_or(&self.stored)
+    }
+
     pub fn is_read_to_its_end(&self) -> bool {
         self.bookmark.0 >= self.view().end()
     }

@@ -115,6 +115,15 @@ impl<'a> Router<'a> {
 }
 
 impl Broker {
+    /// The exchange, if clients may publish to it. `None` is the default exchange.
+    pub fn exchange_for_publishing(&self, vhost: &str, name: &str) -> Result<Option<ExchangeId>, Refusal> {
+        let id = (!name.is_empty()).then(|| self.find_exchange(vhost, name)).transpose()?;
+        match id.map(|id| &self.state.exchanges[&id].spec).filter(|spec| spec.internal) {
+            Some(spec) => Err(Refusal::Forbidden(format!("cannot publish to internal {}", spec.name))),
+            None => Ok(id),
+        }
+    }
+
     /// Stores and routes a batch, and tells `fate` about each record in turn. Each has its entry in `envelopes`. For
     /// the default exchange, whose name is empty, they all have the same key.
     pub fn publish(
@@ -123,14 +132,10 @@ impl Broker {
         exchange: &str,
         batch: NewBatch,
         envelopes: &[Envelope],
-        mut fate: impl FnMut(Fate),
+        mut fate: impl FnMut(&Record<'_>, Fate),
     ) -> Result<(), Refusal> {
-        let exchange = (!exchange.is_empty()).then(|| self.find_exchange(vhost, exchange)).transpose()?;
+        let exchange = self.exchange_for_publishing(vhost, exchange)?;
         let topic = match exchange {
-            Some(id) if self.state.exchanges[&id].spec.internal => {
-                let name = &self.state.exchanges[&id].spec.name;
-                return Err(Refusal::Forbidden(format!("cannot publish to internal {name}")));
-            }
             Some(id) => self.topic_of_exchange(id),
             None => {
                 let name = batch.first_key().and_then(|key| str::from_utf8(key).ok());
@@ -141,7 +146,7 @@ impl Broker {
         let (batch, placement) = self.append_routed(topic, batch);
         let mut router = Router::new(vhost, exchange, Enqueuer::within_limits());
         for (place, (record, envelope)) in batch.records().zip(envelopes).enumerate() {
-            fate(router.route(self, &record, placement.of(place), envelope));
+            fate(&record, router.route(self, &record, placement.of(place), envelope));
         }
         router.finish(self);
         Ok(())

@@ -1,7 +1,7 @@
 //! Moving a queue along: handing messages out, taking them back, and dropping those that have to go.
 
 use super::{
-    Delivery, Lease, Move, Origin, Queue, QueueChange, QueueId, QueueType, Reason, Run, Status, Ticket, rules::Overflow,
+    Delivery, Lease, Move, Origin, Queue, QueueChange, QueueId, QueueType, Reason, Run, Status, rules::Overflow,
 };
 use crate::{
     broker::{Bell, Broker},
@@ -43,12 +43,12 @@ impl Queue {
         self.live.rules.dead_letter_exchange.is_some().then_some(Status::Dying(reason))
     }
 
-    fn status_on_return(&self, ticket: Ticket) -> Option<Status> {
-        let returns = self.held_at(ticket).map_or(0, |(held, _)| held.returns);
-        match self.live.rules.delivery_limit {
-            Some(limit) if returns >= limit => self.death(Reason::DeliveryLimit),
-            _ => Some(Status::Returned),
-        }
+    /// How many of a lease's first messages have come back equally often, and what becomes of them this time.
+    fn status_on_return(&self, lease: Lease) -> (u32, Option<Status>) {
+        let (held, before) = self.held_at(lease.ticket).expect("a lease's messages are held");
+        let is_spent = self.live.rules.delivery_limit.is_some_and(|limit| held.returns >= limit);
+        let status = if is_spent { self.death(Reason::DeliveryLimit) } else { Some(Status::Returned) };
+        (lease.count.min(held.run.count - before), status)
     }
 
     fn unused_deadline(&self) -> Option<Timestamp> {
@@ -165,7 +165,7 @@ impl Broker {
         Origin { topic: topic.name.clone(), exchange: topic.exchange.clone() }
     }
 
-    /// Takes one message, for a reader who is no consumer. As for `consume`, the commit of the first call comes first.
+    /// Takes one message, for a reader who is no consumer. The caller then asks `must_commit_before_delivering`.
     pub fn get(&mut self, id: QueueId, bell: &Bell) -> Got {
         self.begin_reading(id);
         self.touch(id);
@@ -182,25 +182,23 @@ impl Broker {
         Got::NotYet
     }
 
-    /// Whether a delivery from this queue would have to wait for a commit.
-    pub fn is_unread(&self, id: QueueId) -> bool {
-        self.queue(id).is_some_and(|queue| queue.spec.durable && !queue.spec.exclusive && !queue.being_read)
-    }
-
     /// Ends a lease, or a part of one.
-    pub fn settle(&mut self, Lease { queue: id, ticket, count, consumer }: Lease, outcome: Outcome) {
-        let Some(queue) = self.state.queues.get(&id) else { return };
-        let status = match outcome {
-            Outcome::Ack => None,
-            Outcome::Reject => queue.death(Reason::Rejected),
-            Outcome::Requeue => queue.status_on_return(ticket),
-        };
-        self.change(QueueChange::Moved(id, Move::Marked { ticket, count, status }));
-        if let Some(consumer) = consumer {
-            self.credit(consumer, count);
+    pub fn settle(&mut self, lease: Lease, outcome: Outcome) {
+        let mut rest = lease;
+        while let Some(queue) = self.state.queues.get(&lease.queue).filter(|_| rest.count > 0) {
+            let (count, status) = match outcome {
+                Outcome::Ack => (rest.count, None),
+                Outcome::Reject => (rest.count, queue.death(Reason::Rejected)),
+                Outcome::Requeue => queue.status_on_return(rest),
+            };
+            self.change(QueueChange::Moved(lease.queue, Move::Marked { ticket: rest.ticket, count, status }));
+            rest = rest.part(count, rest.count - count);
         }
-        if status.is_some() {
-            self.stir(id);
+        if let Some(consumer) = lease.consumer {
+            self.credit(consumer, lease.count);
+        }
+        if outcome != Outcome::Ack {
+            self.stir(lease.queue);
         }
     }
 

@@ -62,7 +62,7 @@ impl Broker {
     pub(super) fn start_queues(&mut self) {
         for id in self.state.queues.sorted_keys() {
             let queue = &self.state.queues[&id];
-            if !queue.spec.durable || queue.spec.exclusive {
+            if !queue.spec.lasts() {
                 self.remove_queue(id);
                 continue;
             }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,7 @@ use smallvec::SmallVec;
 use super::{ConsumerId, QueueId, QueueType, Reason, Rules, Run, SessionId, list::List};
 use crate::{
     broker::{Bell, Change, State, exchanges::Target, names::Name, topics::Owed},
+    log::CommitId,
     record::{Offset, Timestamp, table::OwnedTable},
 };
 
@@ -24,6 +26,11 @@ pub struct QueueSpec {
 }
 
 impl QueueSpec {
+    /// Whether the queue outlasts a restart. No exclusive one does, whatever it asked for.
+    pub fn lasts(&self) -> bool {
+        self.durable && !self.exclusive
+    }
+
     /// A plain durable queue.
     pub fn durable(name: Name) -> Self {
         Self { name, durable: true, exclusive: false, auto_delete: false, arguments: OwnedTable::default() }
@@ -114,6 +121,8 @@ pub(super) struct Live {
     pub high_streak: u32,
     /// Those who asked for a message while the head of the queue was not at hand.
     pub getters: Vec<Bell>,
+    /// The commit that set `being_read`.
+    pub read_since: CommitId,
     pub last_used: Timestamp,
     pub alarm: Option<Timestamp>,
     pub stirred: bool,
@@ -217,6 +226,11 @@ impl Queue {
         self.live.rules.kind
     }
 
+    /// How long a consumer may hold a delivery.
+    pub fn consumer_timeout(&self) -> Duration {
+        self.live.rules.consumer_timeout
+    }
+
     pub fn ready(&self) -> u64 {
         self.live.returned_count + self.lanes.values().map(|lane| lane.list.count()).sum::<u64>()
     }
@@ -297,11 +311,16 @@ impl Queue {
                 self.lanes.entry(0).or_default().suspect += u64::from(run.count);
                 self.issue(0, run, Some(Status::Dying(Reason::MaxLength)));
             }
-            Move::Marked { ticket, count, status } => {
-                let Held { run, returns, .. } = self.carve(ticket, count);
-                if let Some(status) = status {
-                    let returns = returns.saturating_add((status == Status::Returned).into());
-                    self.hold(ticket, Held { run, status, returns });
+            Move::Marked { mut ticket, count, status } => {
+                let end = ticket.after(count);
+                while ticket < end {
+                    let Held { run, returns, .. } = self.carve(ticket, (end.0 - ticket.0) as u32);
+                    let first = ticket;
+                    ticket = first.after(run.count);
+                    if let Some(status) = status {
+                        let returns = returns.saturating_add((status == Status::Returned).into());
+                        self.hold(first, Held { run, status, returns });
+                    }
                 }
             }
             Move::PagedOut { priority, offset } => self.lanes.entry(priority).or_default().list.page_out(offset),
@@ -327,11 +346,15 @@ impl Queue {
         }
     }
 
-    /// Takes some messages out of the held ones that they are among.
-    fn carve(&mut self, ticket: Ticket, count: u32) -> Held {
+    /// Takes up to `most` messages out of the held run that `ticket` is in.
+    fn carve(&mut self, ticket: Ticket, most: u32) -> Held {
         let (_, before) = self.held_at(ticket).expect("the messages are held");
         let first = Ticket(ticket.0 - u64::from(before));
         let whole = self.release(first);
+        let count = most.min(whole.run.count - before);
+        if count == whole.run.count {
+            return whole;
+        }
         let part = |skipped, count| Held { run: whole.run.part(skipped, count), ..whole };
         for (skipped, count) in [(0, before), (before + count, whole.run.count - before - count)] {
             if count > 0 {

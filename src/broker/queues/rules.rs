@@ -1,6 +1,6 @@
 //! What a queue's arguments ask of it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
@@ -12,6 +12,7 @@ use crate::{
 
 /// Ten years, RabbitMQ's limit on any time to live.
 pub const TTL_MILLIS_MAX: i64 = 315_360_000_000;
+const CONSUMER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const QUORUM_DELIVERY_LIMIT: u32 = 20;
 
 /// Declaring a queue again must repeat these. Other arguments belong to the application, and are only stored.
@@ -68,6 +69,7 @@ pub struct Rules {
     pub dead_letter_key: Option<Bytes>,
     /// How often a message may come back.
     pub delivery_limit: Option<u32>,
+    pub consumer_timeout: Duration,
     pub max_priority: u8,
     pub single_active_consumer: bool,
 }
@@ -140,6 +142,8 @@ impl Rules {
                 Some(limit) => limit.try_into().ok(),
                 None => (kind == QueueType::Quorum).then_some(QUORUM_DELIVERY_LIMIT),
             },
+            consumer_timeout: count("x-consumer-timeout", 1, TTL_MILLIS_MAX)?
+                .map_or(CONSUMER_TIMEOUT, Duration::from_millis),
             max_priority: count("x-max-priority", 0, 255)?.unwrap_or(0) as u8,
             single_active_consumer: arguments
                 .read("x-single-active-consumer", |value| match value {
@@ -196,9 +200,7 @@ impl Queue {
         if spec.exclusive != current.exclusive {
             return Err(locked(subject));
         }
-        // No exclusive queue outlasts a restart, whatever it asked for.
-        let durable = |spec: &QueueSpec| Some(spec.durable && !spec.exclusive);
-        Refusal::unless_same(subject, "durable", durable(spec), durable(current))?;
+        Refusal::unless_same(subject, "durable", Some(spec.lasts()), Some(current.lasts()))?;
         Refusal::unless_same(subject, "auto_delete", Some(spec.auto_delete), Some(current.auto_delete))?;
         Refusal::unless_same(subject, "x-queue-type", Some(rules.kind.name()), Some(self.live.rules.kind.name()))?;
         COMPARED.into_iter().try_for_each(|name| {

@@ -32,7 +32,7 @@ pub struct ConsumerTerms {
     pub channel: u16,
     /// 0 sets no limit.
     pub prefetch: u16,
-    /// Messages are settled as they are collected.
+    /// Messages count as settled once they are sent.
     pub auto_ack: bool,
     pub exclusive: bool,
     pub priority: i64,
@@ -68,7 +68,7 @@ pub(super) struct Session {
 
 #[derive(Debug)]
 pub enum Mail {
-    Delivery(Delivery),
+    Delivery(ConsumerId, Delivery),
     /// The consumer's queue has been deleted.
     Cancelled(ConsumerId),
 }
@@ -91,7 +91,7 @@ pub struct Delivery {
     pub redelivered: bool,
     /// How often the messages have come back, if their queue tells its consumers that.
     pub returns: Option<u32>,
-    /// Whether the lease is settled already.
+    /// Whether the listener settles the lease itself, as it sends the messages.
     pub auto_acked: bool,
 }
 
@@ -117,6 +117,14 @@ impl Lease {
     pub fn part(self, skipped: u32, count: u32) -> Self {
         Self { ticket: self.ticket.after(skipped), count, ..self }
     }
+
+    /// Takes in `next`, if that goes straight on from here.
+    #[inline]
+    pub fn absorb(&mut self, next: Self) -> bool {
+        let fits = self.part(self.count, next.count) == next;
+        self.count += if fits { next.count } else { 0 };
+        fits
+    }
 }
 
 impl Broker {
@@ -132,16 +140,24 @@ impl Broker {
 
     /// Ends the session's consumers and exclusive queues, and takes back its uncollected mail.
     pub fn close_session(&mut self, id: SessionId) {
-        for consumer in self.session(id).consumers.clone() {
-            self.cancel(consumer);
-        }
-        let Some(session) = self.activity.sessions.remove(&id) else { return };
-        for mail in session.mail {
-            if let Mail::Delivery(delivery) = mail {
+        let consumers: Vec<_> = self.session(id).consumers.iter().copied().collect();
+        consumers.iter().for_each(|&consumer| self.cancel(consumer));
+        self.recall_mail(id, |_| true);
+        let exclusive = self.activity.sessions.remove(&id).into_iter().flat_map(|session| session.exclusive_queues);
+        exclusive.for_each(|queue| self.remove_queue(queue));
+    }
+
+    /// Takes back the uncollected mail of consumers that have been cancelled.
+    pub fn recall_mail(&mut self, id: SessionId, is_cancelled: impl Fn(ConsumerId) -> bool) {
+        let is_theirs = |mail: &mut Mail| matches!(mail, Mail::Delivery(to, _) if is_cancelled(*to));
+        for mail in self.session(id).mail.extract_if(.., is_theirs).collect::<Vec<_>>() {
+            if let Mail::Delivery(_, delivery) = mail {
                 self.settle(delivery.lease, Outcome::Requeue);
             }
         }
-        session.exclusive_queues.into_iter().for_each(|queue| self.remove_queue(queue));
+        // The room that this makes is counted when the rest is collected, so there must be a call for that.
+        let bell = self.session(id).bell.clone();
+        self.ringing.push(bell);
     }
 
     fn session(&mut self, id: SessionId) -> &mut Session {
@@ -158,7 +174,7 @@ impl Broker {
         session.consumers.clone().into_iter().for_each(|consumer| self.line_up(consumer));
     }
 
-    /// The caller delivers nothing until the commit of this call is durable.
+    /// The caller then asks `must_commit_before_delivering`.
     pub fn consume(&mut self, session: SessionId, id: QueueId, terms: ConsumerTerms) -> Result<ConsumerId, Refusal> {
         let queue = &self.state.queues[&id];
         let first = queue.live.consumers.first().map(|first| self.activity.consumers[first].terms);
@@ -179,9 +195,15 @@ impl Broker {
     }
 
     pub(super) fn begin_reading(&mut self, id: QueueId) {
-        if !self.state.queues[&id].being_read {
+        if !self.state.queues[&id].being_read && self.state.queues[&id].spec.lasts() {
             self.change(QueueChange::Moved(id, Move::BeingRead(true)));
+            self.state.queues.unsaved_row(&id).live.read_since = self.log.next_commit();
         }
+    }
+
+    /// Whether a crash now would lose the fact that the queue is being read, and with it the `redelivered` marks.
+    pub fn must_commit_before_delivering(&self, id: QueueId) -> bool {
+        self.state.queues[&id].live.read_since > self.log.durable()
     }
 
     /// What the consumer holds stays out. An auto-delete queue goes with its last consumer.
@@ -275,11 +297,12 @@ impl Broker {
 
     pub(super) fn deliver(&mut self, id: ConsumerId, mut delivery: Delivery) {
         let consumer = self.consumer(id);
-        (delivery.lease.consumer, delivery.auto_acked) = (Some(id), consumer.terms.auto_ack);
+        delivery.auto_acked = consumer.terms.auto_ack;
+        delivery.lease.consumer = (!delivery.auto_acked).then_some(id);
         consumer.unacked += if delivery.auto_acked { 0 } else { delivery.run.count };
         let (session, bytes) =
             (consumer.session, (delivery.run.size as usize + MESSAGE_OVERHEAD) * delivery.run.count as usize);
-        self.post(session, Mail::Delivery(delivery), bytes);
+        self.post(session, Mail::Delivery(id, delivery), bytes);
     }
 
     fn post(&mut self, id: SessionId, mail: Mail, bytes: usize) {
@@ -293,7 +316,7 @@ impl Broker {
 
     /// A consumer has settled `count` messages, and may have room again.
     pub(super) fn credit(&mut self, id: ConsumerId, count: u32) {
-        let Some(consumer) = self.activity.consumers.get_mut(&id).filter(|found| !found.terms.auto_ack) else { return };
+        let Some(consumer) = self.activity.consumers.get_mut(&id) else { return };
         consumer.unacked -= count;
         let (session, queue) = (&self.activity.sessions[&consumer.session], consumer.queue);
         if session.shared_prefetch.contains_key(&consumer.terms.channel) {
@@ -312,11 +335,8 @@ impl Broker {
         std::mem::swap(mail, &mut session.mail);
         session.mail_bytes = 0;
         for item in mail.iter() {
-            if let Mail::Delivery(Delivery { lease, run, auto_acked, .. }) = item {
+            if let Mail::Delivery(_, Delivery { run, .. }) = item {
                 shelf.stock(self, run.partition, run.offsets());
-                if *auto_acked {
-                    self.settle(*lease, Outcome::Ack);
-                }
             }
         }
         // One at a time, so that the first to fill the mail again goes to the back of the line.

@@ -1,0 +1,183 @@
+//! Declaring, binding, purging and deleting.
+
+use super::{
+    connection::Session,
+    consume::REPLY_TO,
+    fault::{Code, Fault},
+    generated_name,
+    method::{Flags, Link, MethodId, Topology},
+    reply::Reply,
+};
+use crate::{
+    broker::{
+        Broker, Refusal,
+        exchanges::{Binding, ExchangeSpec, Target},
+        names::Name,
+        queues::{QueueId, QueueSpec},
+    },
+    record::table::Table,
+    routing::ExchangeKind,
+};
+
+/// What a method has done, for its reply.
+enum Done {
+    Plain,
+    Counted(u64),
+    Queue { name: String, messages: u64, consumers: usize },
+}
+
+/// Whether a restart must remember it, so that the reply waits for the sync.
+type Lasting = bool;
+
+/// Removing what is not there succeeds.
+fn unless_absent<T>(found: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    found.map(Some).or_else(|fault| if fault.code == Code::NotFound { Ok(None) } else { Err(fault) })
+}
+
+fn lasts(broker: &Broker, queue: QueueId) -> Lasting {
+    broker.queue(queue).is_some_and(|queue| queue.spec.lasts())
+}
+
+impl Session {
+    pub async fn change_topology(
+        &mut self,
+        number: u16,
+        id: MethodId,
+        method: Topology<'_>,
+        no_wait: bool,
+    ) -> Result<(), Fault> {
+        let shard = self.shard.clone();
+        let mut broker = shard.lock_routed(&self.errand_bell).await;
+        let (done, lasting) = self.carry_out(&mut broker, number, method)?;
+        if no_wait {
+            return Ok(());
+        }
+        if lasting {
+            self.hold_output(&mut broker);
+        }
+        let reply = match &done {
+            Done::Plain => Reply::Ok(id),
+            Done::Counted(messages) => Reply::Counted(id, *messages),
+            Done::Queue { name, messages, consumers } => {
+                Reply::QueueDeclareOk { name, messages: *messages, consumers: *consumers }
+            }
+        };
+        self.reply(number, &reply);
+        Ok(())
+    }
+
+    fn carry_out(&mut self, broker: &mut Broker, number: u16, method: Topology<'_>) -> Result<(Done, Lasting), Fault> {
+        let vhost = &*self.terms.vhost;
+        Ok(match method {
+            Topology::DeclareExchange { name, flags: Flags { passive: true, .. }, .. } => {
+                broker.find_exchange(vhost, name).map(|_| (Done::Plain, false))?
+            }
+            Topology::DeclareExchange {
+                name,
+                kind,
+                flags: Flags { durable, auto_delete, internal, .. },
+                arguments,
+            } => {
+                let unknown = || Code::PreconditionFailed.because(format!("unknown exchange type '{kind}'"));
+                let (name, kind) = (Name::exchange(vhost, name), ExchangeKind::named(kind).ok_or_else(unknown)?);
+                broker.declare_exchange(ExchangeSpec {
+                    name,
+                    kind,
+                    durable,
+                    auto_delete,
+                    internal,
+                    arguments: arguments.sorted(),
+                })?;
+                (Done::Plain, durable)
+            }
+            Topology::DeleteExchange { name, if_unused } => {
+                broker.delete_exchange(vhost, name, if_unused).map(|()| (Done::Plain, true))?
+            }
+            Topology::DeclareQueue { name, .. } if name.starts_with(REPLY_TO) => {
+                // Servers ask in this way whether a requester is still there, and frameworks whether the feature is.
+                let is_there =
+                    name == REPLY_TO || !matches!(broker.find_queue(vhost, name, None), Err(Refusal::NotFound(_)));
+                if !is_there {
+                    return Err(Code::NotFound.because(format!("no {}", Name::queue(vhost, name))));
+                }
+                (Done::Queue { name: name.into(), messages: 0, consumers: 1 }, false)
+            }
+            Topology::DeclareQueue { name, flags, arguments } => {
+                let id = self.declare_queue(broker, number, name, flags, arguments)?;
+                let queue = broker.queue(id).expect("it has just been declared");
+                let name = queue.spec.name.name.to_string();
+                self.channel(number).last_queue = Some(name.clone());
+                (
+                    Done::Queue { name, messages: queue.ready(), consumers: queue.consumer_count() },
+                    !flags.passive && lasts(broker, id),
+                )
+            }
+            Topology::PurgeQueue { name } => {
+                let queue = self.find_queue(broker, number, name)?;
+                (Done::Counted(broker.purge_queue(queue)), lasts(broker, queue))
+            }
+            Topology::DeleteQueue { name, if_unused, if_empty } => {
+                match unless_absent(self.find_queue(broker, number, name))? {
+                    None => (Done::Counted(0), true),
+                    Some(queue) => {
+                        let lasting = lasts(broker, queue);
+                        (Done::Counted(broker.delete_queue(queue, if_unused, if_empty)?), lasting)
+                    }
+                }
+            }
+            Topology::Bind(link) => {
+                let (binding, lasting) = self.binding(broker, number, &link)?;
+                broker.bind(binding).map(|()| (Done::Plain, lasting))?
+            }
+            Topology::Unbind(link) => match unless_absent(self.binding(broker, number, &link))? {
+                None => (Done::Plain, true),
+                Some((binding, lasting)) => {
+                    broker.unbind(binding);
+                    (Done::Plain, lasting)
+                }
+            },
+        })
+    }
+
+    /// The empty name stands for the queue last declared on the channel.
+    pub fn find_queue(&self, broker: &Broker, number: u16, name: &str) -> Result<QueueId, Fault> {
+        let name = if name.is_empty() { self.channels[&number].last_queue.as_deref() } else { Some(name) };
+        let name = name.ok_or_else(|| Code::NotFound.because("no previously declared queue"))?;
+        Ok(broker.find_queue(&self.terms.vhost, name, Some(self.id))?)
+    }
+
+    fn declare_queue(
+        &self,
+        broker: &mut Broker,
+        number: u16,
+        name: &str,
+        flags: Flags,
+        arguments: Table<'_>,
+    ) -> Result<QueueId, Fault> {
+        let Flags { passive, durable, exclusive, auto_delete, .. } = flags;
+        if passive {
+            return self.find_queue(broker, number, name).inspect(|&queue| broker.touch(queue));
+        }
+        if name.starts_with("amq.") {
+            return Err(Code::AccessRefused.because(format!("queue name '{name}' contains reserved prefix 'amq.*'")));
+        }
+        let name = if name.is_empty() { &generated_name("amq.gen-") } else { name };
+        let (name, arguments) = (Name::queue(&self.terms.vhost, name), arguments.sorted());
+        Ok(broker.declare_queue(QueueSpec { name, durable, exclusive, auto_delete, arguments }, Some(self.id))?)
+    }
+
+    fn binding(&self, broker: &Broker, number: u16, link: &Link<'_>) -> Result<(Binding, Lasting), Fault> {
+        let (vhost, mut key) = (&self.terms.vhost, link.key);
+        let source = broker.find_exchange(vhost, link.source)?;
+        let (target, lasting) = if link.to_queue {
+            let queue = self.find_queue(broker, number, link.destination)?;
+            if link.destination.is_empty() && key.is_empty() {
+                key = self.channels[&number].last_queue.as_deref().unwrap_or_default().as_bytes();
+            }
+            (Target::Queue(queue), lasts(broker, queue))
+        } else {
+            (Target::Exchange(broker.find_exchange(vhost, link.destination)?), true)
+        };
+        Ok((Binding::new(source, target, key, link.arguments), lasting))
+    }
+}
