@@ -74,7 +74,7 @@ fn start_logging(level: Level, format: Option<LogFormat>) {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = match format.unwrap_or(if on_terminal { LogFormat::Text } else { LogFormat::Json }) {
         LogFormat::Text => lines.with_ansi(on_terminal).boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
     };
     // The libraries' detailed logs can hold credentials, so the level is only Weir's own.
     let levels = Targets::new().with_target("weirmq", level).with_default(level.min(Level::WARN));

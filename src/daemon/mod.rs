@@ -24,6 +24,7 @@ use tokio::{
 
 use crate::{
     admin, amqp,
+    bridge::Routes,
     broker::{Committer, Shard, ShardMetrics},
     config::Config,
     kafka,
@@ -82,7 +83,8 @@ async fn run(options: &Options, config: Config) -> Result<()> {
         async move { shard.run().await }
     });
     let serving = async {
-        shard.call(|broker| topics::apply(broker, &config.topics)).await?;
+        let mut routes = Routes::new(shard.clone());
+        apply(&config, &shard, &mut routes).await?;
         let (addresses, mut listeners) = (&config.listeners, JoinSet::new());
         let advertised = addresses.kafka.advertise.clone();
         listeners.spawn(kafka::serve(listen("kafka", addresses.kafka.bind)?, shard.clone(), advertised, gate.clone()));
@@ -94,7 +96,7 @@ async fn run(options: &Options, config: Config) -> Result<()> {
             tokio::select! {
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
-                _ = hang_up.recv() => match reload(options, &config, &shard).await {
+                _ = hang_up.recv() => match reload(options, &config, &shard, &mut routes).await {
                     Ok(()) => tracing::info!("reloaded the config file"),
                     Err(error) => tracing::error!(error = format!("{error:#}"), "kept the old settings"),
                 },
@@ -103,7 +105,7 @@ async fn run(options: &Options, config: Config) -> Result<()> {
         tracing::info!("draining");
         shard.lock().begin_draining();
         gate.draining.cancel();
-        _ = tokio::time::timeout(CONNECTIONS_DRAIN_TIME, listeners.join_all()).await;
+        _ = tokio::join!(tokio::time::timeout(CONNECTIONS_DRAIN_TIME, listeners.join_all()), routes.drain());
         anyhow::Ok(())
     };
     let served = tokio::select! {
@@ -115,13 +117,20 @@ async fn run(options: &Options, config: Config) -> Result<()> {
     served.inspect(|()| tracing::info!("stopped"))
 }
 
-async fn reload(options: &Options, running: &Config, shard: &Shard) -> Result<()> {
+async fn reload(options: &Options, running: &Config, shard: &Shard, routes: &mut Routes) -> Result<()> {
     let config = options.load()?;
     anyhow::ensure!(
         (&config.data_dir, &config.listeners) == (&running.data_dir, &running.listeners),
         "`data_dir` and `listeners` change only at a restart"
     );
-    shard.call(|broker| topics::apply(broker, &config.topics)).await
+    apply(&config, shard, routes).await
+}
+
+/// The part of the file that a reload can change.
+async fn apply(config: &Config, shard: &Shard, routes: &mut Routes) -> Result<()> {
+    shard.call(|broker| topics::apply(broker, &config.topics)).await?;
+    routes.apply(&config.routes).await;
+    Ok(())
 }
 
 fn listen(name: &str, address: SocketAddr) -> Result<TcpListener> {
