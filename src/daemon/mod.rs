@@ -86,8 +86,14 @@ async fn run(options: &Options, config: Config) -> Result<()> {
         let mut routes = Routes::new(shard.clone());
         apply(&config, &shard, &mut routes).await?;
         let (addresses, mut listeners) = (&config.listeners, JoinSet::new());
-        let advertised = addresses.kafka.advertise.clone();
-        listeners.spawn(kafka::serve(listen("kafka", addresses.kafka.bind)?, shard.clone(), advertised, gate.clone()));
+        let (advertised, data_dir) = (addresses.kafka.advertise.clone(), config.data_dir.clone());
+        listeners.spawn(kafka::serve(
+            listen("kafka", addresses.kafka.bind)?,
+            shard.clone(),
+            advertised,
+            data_dir,
+            gate.clone(),
+        ));
         listeners.spawn(amqp::serve(listen("amqp", addresses.amqp.bind)?, shard.clone(), gate.clone()));
         status.sources.get_or_init(|| vec![Box::new(ShardMetrics(shard.clone()))]);
         tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = %config.data_dir.display(), "ready");

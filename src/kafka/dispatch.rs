@@ -10,7 +10,9 @@ use kafka_protocol::{
     protocol::{Decodable, Encodable, HeaderVersion},
 };
 
-use super::{Context, fetch, list_offsets, produce};
+use super::{
+    Context, admin, fetch, groups, init_producer_id, list_offsets, metadata, offset_for_leader_epoch, produce,
+};
 use crate::{net::Outgoing, record::wire::put_sized};
 
 const API_VERSIONS: RangeInclusive<i16> = 0..=4;
@@ -46,6 +48,31 @@ macro_rules! requests {
 
 requests! {
     ListOffsets 1..=9 => list_offsets::handle,
+    Metadata 0..=13 => metadata::handle,
+    InitProducerId 0..=5 => init_producer_id::handle,
+    OffsetForLeaderEpoch 2..=4 => offset_for_leader_epoch::handle,
+
+    FindCoordinator 0..=6 => groups::find_coordinator::handle,
+    JoinGroup 0..=9 => groups::join_group::handle,
+    SyncGroup 0..=5 => groups::sync_group::handle,
+    Heartbeat 0..=4 => groups::heartbeat::handle,
+    LeaveGroup 0..=5 => groups::leave_group::handle,
+    OffsetCommit 2..=10 => groups::offset_commit::handle,
+    OffsetFetch 1..=10 => groups::offset_fetch::handle,
+    OffsetDelete 0..=0 => groups::offset_delete::handle,
+    ListGroups 0..=5 => groups::list_groups::handle,
+    DescribeGroups 0..=6 => groups::describe_groups::handle,
+    DeleteGroups 0..=2 => groups::delete_groups::handle,
+
+    CreateTopics 2..=7 => admin::create_topics::handle,
+    DeleteTopics 1..=6 => admin::delete_topics::handle,
+    CreatePartitions 0..=3 => admin::create_partitions::handle,
+    DeleteRecords 0..=2 => admin::delete_records::handle,
+    DescribeConfigs 1..=4 => admin::describe_configs::handle,
+    AlterConfigs 0..=2 => admin::alter_configs::handle,
+    IncrementalAlterConfigs 0..=1 => admin::incremental_alter_configs::handle,
+    DescribeCluster 0..=2 => admin::describe_cluster::handle,
+    DescribeLogDirs 1..=4 => admin::describe_log_dirs::handle,
 }
 
 /// Answers any request but a Produce that can be served. An error costs the connection.

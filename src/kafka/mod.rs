@@ -1,24 +1,38 @@
 //! The Kafka listener. Each request has a file of its name.
 
+mod admin;
+mod codes;
 mod connection;
 mod dispatch;
 mod fetch;
+mod groups;
+mod init_producer_id;
 mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod operations;
 mod produce;
+mod repeats;
 mod wire;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
-use kafka_protocol::{ResponseError, protocol::StrBytes};
+use kafka_protocol::{
+    ResponseError,
+    messages::{BrokerId, TopicName},
+    protocol::StrBytes,
+};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    broker::{Bell, Shard},
+    broker::{Bell, Shard, topics::Topic},
     config::Advertised,
+    log::PartitionId,
     net::Gate,
 };
 
+const NODE_ID: BrokerId = BrokerId(1);
 /// A single node leads every partition, for ever.
 const LEADER_EPOCH: i32 = 0;
 
@@ -27,6 +41,8 @@ pub struct Context {
     shard: Arc<Shard>,
     /// Where this client is told to come back to.
     advertised: Advertised,
+    /// As Kafka's tools show it.
+    data_dir: StrBytes,
     peer: SocketAddr,
     /// From the header of the request in hand.
     client_id: StrBytes,
@@ -36,13 +52,21 @@ pub struct Context {
 }
 
 /// With no `advertised` address, each client is told the one that it reached.
-pub async fn serve(listener: TcpListener, shard: Arc<Shard>, advertised: Option<Advertised>, gate: Gate) {
+pub async fn serve(
+    listener: TcpListener,
+    shard: Arc<Shard>,
+    advertised: Option<Advertised>,
+    data_dir: PathBuf,
+    gate: Gate,
+) {
+    let data_dir = StrBytes::from(data_dir.display().to_string());
     let connect = |stream: tokio::net::TcpStream, peer| {
         let reached = stream.local_addr().unwrap_or(peer);
         let reached = || Advertised { host: reached.ip().to_canonical().to_string(), port: reached.port() };
         let context = Context {
             shard: shard.clone(),
             advertised: advertised.clone().unwrap_or_else(reached),
+            data_dir: data_dir.clone(),
             peer,
             client_id: StrBytes::default(),
             bell: Bell::default(),
@@ -56,4 +80,12 @@ pub async fn serve(listener: TcpListener, shard: Arc<Shard>, advertised: Option<
 /// Refuses a client that believes in a later leader than there has ever been.
 fn check_leader_epoch(epoch: i32) -> Result<(), ResponseError> {
     if epoch > LEADER_EPOCH { Err(ResponseError::UnknownLeaderEpoch) } else { Ok(()) }
+}
+
+fn partition_in(topic: Result<&Topic, ResponseError>, index: i32) -> Result<PartitionId, ResponseError> {
+    topic?.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)
+}
+
+fn topic_name(topic: &Topic) -> TopicName {
+    TopicName(topic.name.to_string().into())
 }

@@ -76,14 +76,19 @@ impl Dialect {
     }
 }
 
-/// From version 13, both requests name a topic by its id.
+/// The later versions of most requests name a topic by its id.
 #[derive(Clone, Copy, Debug)]
 pub enum TopicKey<'a> {
     Name(&'a str),
     Id(Uuid),
 }
 
-impl TopicKey<'_> {
+impl<'a> TopicKey<'a> {
+    /// For a request that has a field for each, and leaves one of them empty.
+    pub fn either(name: &'a str, id: Uuid) -> Self {
+        if id.is_nil() { Self::Name(name) } else { Self::Id(id) }
+    }
+
     pub fn find(self, broker: &Broker) -> Result<&Topic, ResponseError> {
         match self {
             Self::Name(name) => broker.topic_named(name).ok_or(ResponseError::UnknownTopicOrPartition),

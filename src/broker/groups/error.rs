@@ -31,4 +31,6 @@ pub enum GroupError {
     OffsetsFull,
     #[error("the group is subscribed to the topic")]
     SubscribedToTopic,
+    #[error("the broker is stopping")]
+    Stopping,
 }

@@ -1,0 +1,138 @@
+//! Settings as Kafka's config requests see them: a topic's can be changed, the broker's only read.
+
+use super::create_topics::DEFAULT_PARTITIONS;
+use crate::{
+    broker::{
+        Broker,
+        groups::limits,
+        names::is_legal_topic,
+        topics::{DEFINITIONS, Edit, Settings, Topic, TopicError, ValueKind},
+    },
+    kafka::{Context, NODE_ID, codes::Failure, repeats::distinct},
+};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+/// The names under which a broker states the defaults for its topics.
+const BROKER_SYNONYMS: &[(&str, &str)] = &[
+    ("cleanup.policy", "log.cleanup.policy"),
+    ("compression.type", "compression.type"),
+    ("flush.messages", "log.flush.interval.messages"),
+    ("max.message.bytes", "message.max.bytes"),
+    ("message.timestamp.type", "log.message.timestamp.type"),
+    ("min.insync.replicas", "min.insync.replicas"),
+    ("retention.bytes", "log.retention.bytes"),
+    ("retention.ms", "log.retention.ms"),
+    ("segment.bytes", "log.segment.bytes"),
+    ("segment.ms", "log.roll.ms"),
+];
+
+pub enum Resource<'a> {
+    Topic(&'a Topic),
+    Broker,
+    /// The settings shared by every broker of a cluster, of which Weir has none.
+    AllBrokers,
+}
+
+/// Where a value comes from, by Kafka's numbers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Topic = 1,
+    Default = 5,
+}
+
+pub struct Entry {
+    pub name: &'static str,
+    pub kind: ValueKind,
+    pub value: String,
+    pub source: Source,
+    /// The default's value, and the name that the broker has for it.
+    pub default: (&'static str, String),
+    /// The values that it takes, unless it is read-only.
+    pub takes: Option<&'static str>,
+}
+
+pub fn resource<'a>(broker: &'a Broker, resource_type: i8, name: &str) -> Result<Resource<'a>, Failure> {
+    match resource_type {
+        TOPIC if !is_legal_topic(name) => Err(TopicError::IllegalName.into()),
+        TOPIC => broker.topic_named(name).map(Resource::Topic).ok_or_else(Failure::unknown_topic),
+        BROKER if name.is_empty() => Ok(Resource::AllBrokers),
+        BROKER if name.parse() == Ok(*NODE_ID) => Ok(Resource::Broker),
+        BROKER => Err(Failure::invalid(format!("the only broker is {}", *NODE_ID))),
+        _ => Err(Failure::invalid("only topics and the broker have settings")),
+    }
+}
+
+pub fn topic_entries(settings: &Settings) -> impl Iterator<Item = Entry> {
+    DEFINITIONS.iter().map(|definition| {
+        let own = settings.own().get(definition.name);
+        let synonym = BROKER_SYNONYMS.iter().find(|(name, _)| *name == definition.name);
+        Entry {
+            name: definition.name,
+            kind: definition.kind,
+            value: own.map_or(definition.default, String::as_str).to_owned(),
+            source: if own.is_some() { Source::Topic } else { Source::Default },
+            default: (synonym.map_or(definition.name, |(_, synonym)| synonym), definition.default.to_owned()),
+            takes: Some(definition.takes),
+        }
+    })
+}
+
+pub fn broker_entries(context: &Context) -> Vec<Entry> {
+    use ValueKind::{Boolean, Int, Text};
+    let own = [
+        ("advertised.listeners", Text, format!("PLAINTEXT://{}:{}", context.advertised.host, context.advertised.port)),
+        ("auto.create.topics.enable", Boolean, true.to_string()),
+        ("broker.id", Int, NODE_ID.to_string()),
+        ("default.replication.factor", Int, 1.to_string()),
+        ("delete.topic.enable", Boolean, true.to_string()),
+        ("group.initial.rebalance.delay.ms", Int, 0.to_string()),
+        ("group.max.session.timeout.ms", Int, limits::SESSION_TIMEOUTS.end().as_millis().to_string()),
+        ("group.max.size", Int, limits::MEMBERS_MAX.to_string()),
+        ("group.min.session.timeout.ms", Int, limits::SESSION_TIMEOUTS.start().as_millis().to_string()),
+        ("log.dirs", Text, context.data_dir.to_string()),
+        ("node.id", Int, NODE_ID.to_string()),
+        ("num.partitions", Int, DEFAULT_PARTITIONS.to_string()),
+        ("offset.metadata.max.bytes", Int, limits::OFFSET_METADATA_BYTES_MAX.to_string()),
+        ("offsets.retention.minutes", Int, (limits::OFFSET_RETENTION.as_secs() / 60).to_string()),
+    ];
+    let defaults = Settings::default();
+    let for_topics = topic_entries(&defaults).map(|entry| (entry.default.0, entry.kind, entry.value));
+    let entries = own.into_iter().chain(for_topics).map(|(name, kind, value)| Entry {
+        name,
+        kind,
+        default: (name, value.clone()),
+        value,
+        source: Source::Default,
+        takes: None,
+    });
+    entries.collect()
+}
+
+/// What a request does to one resource's settings.
+pub struct Alteration<'a> {
+    pub resource_type: i8,
+    pub name: &'a str,
+    /// Settings that no edit names go back to their defaults.
+    pub replaces_all: bool,
+    pub edits: Vec<(&'a str, Edit<'a>)>,
+    pub is_trial: bool,
+}
+
+impl Alteration<'_> {
+    pub fn make(self, broker: &mut Broker) -> Result<(), Failure> {
+        let Resource::Topic(topic) = resource(broker, self.resource_type, self.name)? else {
+            return Err(Failure::invalid("the broker's settings are read-only"));
+        };
+        if distinct(&self.edits, |(name, _)| name).count() < self.edits.len() {
+            return Err(Failure::invalid("the request names a setting more than once"));
+        }
+        let base = if self.replaces_all { &Settings::default() } else { &topic.settings };
+        let settings = base.edited(self.edits)?;
+        if !self.is_trial {
+            broker.configure_topic(topic.id, settings);
+        }
+        Ok(())
+    }
+}

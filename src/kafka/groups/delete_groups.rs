@@ -1,0 +1,20 @@
+//! DeleteGroups: empty groups go, with their offsets.
+
+use kafka_protocol::messages::{
+    DeleteGroupsRequest, DeleteGroupsResponse, delete_groups_response::DeletableGroupResult,
+};
+
+use crate::{
+    broker::Broker,
+    kafka::{Context, codes::Coded, repeats::distinct},
+};
+
+pub async fn handle(context: &Context, request: DeleteGroupsRequest, _version: i16) -> DeleteGroupsResponse {
+    let delete_all = |broker: &mut Broker| {
+        let results = distinct(&request.groups_names, |id| id).map(|id| {
+            DeletableGroupResult::default().with_group_id(id.clone()).with_error_code(broker.delete_group(id).code())
+        });
+        results.collect()
+    };
+    DeleteGroupsResponse::default().with_results(context.shard.call(delete_all).await)
+}
