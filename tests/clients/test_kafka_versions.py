@@ -1,0 +1,215 @@
+"""Every advertised version of the group and admin requests works, not only those that today's clients choose."""
+
+import contextlib
+import socket
+import struct
+import uuid
+
+import pytest
+from kafka import errors
+from kafka.protocol import admin, consumer, metadata, producer
+
+from rig import LOOPBACK, PATIENCE, until
+
+TOPIC_RESOURCE = 2
+TRANSACTION_KEY = 1
+
+
+def schema(name):
+    return next(getattr(it, name) for it in (admin, consumer, metadata, producer) if hasattr(it, name))
+
+
+def build(fields, given):
+    """Turns the lists of dicts among a request's fields into kafka-python's structures."""
+
+    def convert(field, value):
+        is_nested = isinstance(value, list) and all(isinstance(item, dict) for item in value)
+        return [field(**build(field.fields, item)) for item in value] if is_nested else value
+
+    return {name: convert(fields[name], value) for name, value in given.items()}
+
+
+class Connection:
+    """Sends single requests. Fields that a version lacks are left out of it."""
+
+    def __init__(self, stream):
+        self.stream = stream
+        self.served = {it.api_key: it for it in self.call("ApiVersions", 0).api_keys}
+
+    def versions(self, api):
+        served = self.served[schema(f"{api}Request").API_KEY]
+        return range(served.min_version, served.max_version + 1)
+
+    def send(self, api, version=None, **fields):
+        kind = schema(f"{api}Request")
+        self.awaited = api, (self.versions(api)[-1] if version is None else version)
+        request = kind(version=self.awaited[1], **build(kind.fields, fields))
+        request.with_header(1, "tests")
+        self.stream.write(request.encode(header=True, framed=True))
+        self.stream.flush()
+
+    def receive(self):
+        (api, version), (length,) = self.awaited, struct.unpack(">i", self.stream.read(4))
+        return schema(f"{api}Response").decode(self.stream.read(length), version=version, header=True)
+
+    def call(self, api, version=None, **fields):
+        self.send(api, version, **fields)
+        return self.receive()
+
+    def each(self, api, **fields):
+        """The answers to one request in every version, oldest first."""
+        return [self.call(api, version, **fields) for version in self.versions(api)]
+
+
+@pytest.fixture
+def weir(start_weir):
+    return start_weir({"topics": {"orders": {"partitions": 1}}})
+
+
+@pytest.fixture
+def connect(weir):
+    with contextlib.ExitStack() as opened:
+
+        def one_more():
+            peer = opened.enter_context(socket.create_connection((LOOPBACK, weir.ports["kafka"]), PATIENCE))
+            return Connection(opened.enter_context(peer.makefile("rwb")))
+
+        yield one_more
+
+
+@pytest.fixture
+def wire(connect):
+    return connect()
+
+
+def terms(group):
+    timeouts = dict(session_timeout_ms=30000, rebalance_timeout_ms=30000)
+    return dict(group_id=group, protocol_type="tests", protocols=[dict(name="p", metadata=b"m")], **timeouts)
+
+
+def join(wire, group, version=None):
+    joined = wire.call("JoinGroup", version, member_id="", **terms(group))
+    if joined.error_code == errors.MemberIdRequiredError.errno:
+        joined = wire.call("JoinGroup", version, member_id=joined.member_id, **terms(group))
+    assert (joined.error_code, joined.leader, joined.members[0].metadata) == (0, joined.member_id, b"m")
+    return dict(group_id=group, member_id=joined.member_id, generation_id=joined.generation_id)
+
+
+def commit(wire, group):
+    topics = [dict(name="orders", partitions=[dict(partition_index=0, committed_offset=5)])]
+    assert wire.call("OffsetCommit", 8, group_id=group, topics=topics).topics[0].partitions[0].error_code == 0
+
+
+def test_joining_and_syncing(wire):
+    for version in wire.versions("JoinGroup"):
+        member = join(wire, f"group-{version}", version)
+        refused = wire.call("JoinGroup", version, member_id="stranger", **terms(f"group-{version}"))
+        assert refused.error_code == errors.UnknownMemberIdError.errno
+    plan = [dict(member_id=member["member_id"], assignment=b"all")]
+    assert {bytes(it.assignment) for it in wire.each("SyncGroup", assignments=plan, **member)} == {b"all"}
+    assert {it.error_code for it in wire.each("Heartbeat", **member)} == {0}
+    stale = member | dict(generation_id=7)
+    assert {it.error_code for it in wire.each("SyncGroup", **stale)} == {errors.IllegalGenerationError.errno}
+
+
+def test_leaving(wire):
+    for version in wire.versions("LeaveGroup"):
+        member_id = join(wire, "billing")["member_id"]
+        for code in (0, errors.UnknownMemberIdError.errno):
+            leaver = dict(member_id=member_id)
+            left = wire.call("LeaveGroup", version, group_id="billing", members=[leaver], **leaver)
+            assert (left.members[0] if version >= 3 else left).error_code == code
+
+
+def test_a_waiting_member_is_sent_away_when_the_daemon_stops(weir, connect):
+    first, second = connect(), connect()
+    member = join(first, "billing")
+    second.send("JoinGroup", 3, member_id="", **terms("billing"))
+    until(lambda: first.call("Heartbeat", **member).error_code == errors.RebalanceInProgressError.errno)
+    weir.stop()
+    assert second.receive().error_code == errors.CoordinatorNotAvailableError.errno
+
+
+def test_listing_describing_and_deleting_groups(wire):
+    join(wire, "busy")
+    assert {it.groups[0].group_id for it in wire.each("ListGroups")} == {"busy"}
+    for described in wire.each("DescribeGroups", groups=["busy", "absent"], include_authorized_operations=True):
+        assert [(it.group_state, len(it.members)) for it in described.groups] == [
+            ("CompletingRebalance", 1),
+            ("Dead", 0),
+        ]
+    for version in wire.versions("DeleteGroups"):
+        commit(wire, "idle")
+        deleted = wire.call("DeleteGroups", version, groups_names=["idle", "busy"]).results
+        assert [it.error_code for it in deleted] == [0, errors.NonEmptyGroupError.errno]
+
+
+def test_fetching_every_offset_of_a_group(wire):
+    commit(wire, "billing")
+    everything = dict(group_id="billing", topics=None)
+    for version in wire.versions("OffsetFetch")[1:]:
+        fetched = wire.call("OffsetFetch", version, groups=[everything], **everything)
+        (topic,) = (fetched.groups[0] if version >= 8 else fetched).topics
+        assert [it.committed_offset for it in topic.partitions] == [5]
+
+
+def test_producer_ids_are_given_and_transactions_refused(wire):
+    given = [it.producer_id for it in wire.each("InitProducerId", transactional_id=None)]
+    assert len(set(given)) == len(given) and min(given) >= 0
+    refusal = errors.TransactionalIdAuthorizationFailedError.errno
+    assert {it.error_code for it in wire.each("InitProducerId", transactional_id="t")} == {refusal}
+    for version in wire.versions("FindCoordinator")[1:]:
+        found = wire.call("FindCoordinator", version, key="t", coordinator_keys=["t"], key_type=TRANSACTION_KEY)
+        assert (found.coordinators[0] if version >= 4 else found).error_code == refusal
+
+
+def test_making_growing_and_deleting_topics(wire):
+    for version in wire.versions("CreateTopics"):
+        topic = dict(name=f"topic-{version}", num_partitions=1, replication_factor=1)
+        for code in (0, errors.TopicAlreadyExistsError.errno):
+            assert wire.call("CreateTopics", version, topics=[topic]).topics[0].error_code == code
+    for version in wire.versions("CreatePartitions"):
+        growth = dict(name="orders", count=version + 2, assignments=None)
+        assert wire.call("CreatePartitions", version, topics=[growth]).results[0].error_code == 0
+    for version in wire.versions("DeleteTopics"):
+        name = f"topic-{version + 1}"
+        for code in (0, errors.UnknownTopicOrPartitionError.errno):
+            deleted = wire.call("DeleteTopics", version, topic_names=[name], topics=[dict(name=name)])
+            assert [(it.name, it.error_code) for it in deleted.responses] == [(name, code)]
+
+
+def test_topics_are_found_and_deleted_by_id(wire):
+    topic_id = wire.call("Metadata", topics=None).topics[0].topic_id
+    asked = [dict(name=None, topic_id=it) for it in (topic_id, uuid.uuid4())]
+    expected = [("orders", 0), (None, errors.UnknownTopicIdError.errno)]
+    assert [(it.name, it.error_code) for it in wire.call("Metadata", topics=asked).topics] == expected
+    assert [(it.name, it.error_code) for it in wire.call("DeleteTopics", topics=asked).responses] == expected
+
+
+def test_altering_and_describing_settings(wire):
+    orders = dict(resource_type=TOPIC_RESOURCE, resource_name="orders")
+    for api, name in (("AlterConfigs", "retention.ms"), ("IncrementalAlterConfigs", "retention.bytes")):
+        altered = wire.each(api, resources=[dict(configs=[dict(name=name, value="9")], **orders)])
+        assert {it.responses[0].error_code for it in altered} == {0}
+    asked = dict(configuration_keys=["retention.ms"], **orders)
+    for described in wire.each("DescribeConfigs", resources=[asked], include_synonyms=True, include_documentation=True):
+        (setting,) = described.results[0].configs
+        synonyms = [(it.name, it.value) for it in setting.synonyms]
+        assert synonyms == [("retention.ms", "9"), ("log.retention.ms", "604800000")]
+
+
+def test_requests_about_partitions_and_the_cluster(weir, wire):
+    unknown = errors.UnknownTopicOrPartitionError.errno
+    topics = [dict(name="orders", partitions=[dict(partition_index=index, offset=-1) for index in (0, 1)])]
+    for deleted in wire.each("DeleteRecords", topics=topics):
+        assert [(it.error_code, it.low_watermark) for it in deleted.topics[0].partitions] == [(0, 0), (unknown, -1)]
+    topics = [dict(topic="orders", partitions=[dict(partition=index, leader_epoch=0) for index in (0, 1)])]
+    for found in wire.each("OffsetForLeaderEpoch", topics=topics):
+        assert [(it.error_code, it.end_offset) for it in found.topics[0].partitions] == [(0, 0), (unknown, -1)]
+    for found in wire.each("DescribeLogDirs", topics=None):
+        assert [(it.log_dir, len(it.topics)) for it in found.results] == [(str(weir.data_dir), 1)]
+    for found in wire.each("DescribeCluster", include_cluster_authorized_operations=True):
+        assert [it.port for it in found.brokers] == [weir.ports["kafka"]]
+    asking = dict(include_cluster_authorized_operations=True, include_topic_authorized_operations=True)
+    assert {it.topics[0].name for it in wire.each("Metadata", topics=None, **asking)[1:]} == {"orders"}
+    assert wire.call("Metadata", 0, topics=[]).topics[0].name == "orders"
