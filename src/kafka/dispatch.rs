@@ -36,6 +36,11 @@ macro_rules! requests {
                     Ok(())
                 }
                 ApiKey::ApiVersions => put_reply(out, correlation, &api_versions(), version),
+                ApiKey::OffsetCommit if version == 1 => {
+                    let request = groups::offset_commit::decode_version_1(&body)?;
+                    // The response did not change in version 2.
+                    put_reply(out, correlation, &groups::offset_commit::handle(context, request, version).await, 2)
+                }
                 $(ApiKey::$key => {
                     let request = Decodable::decode(&mut body, version)?;
                     put_reply(out, correlation, &Box::pin($handler(context, request, version)).await, version)
@@ -57,7 +62,7 @@ requests! {
     SyncGroup 0..=5 => groups::sync_group::handle,
     Heartbeat 0..=4 => groups::heartbeat::handle,
     LeaveGroup 0..=5 => groups::leave_group::handle,
-    OffsetCommit 2..=10 => groups::offset_commit::handle,
+    OffsetCommit 1..=10 => groups::offset_commit::handle,
     OffsetFetch 1..=10 => groups::offset_fetch::handle,
     OffsetDelete 0..=0 => groups::offset_delete::handle,
     ListGroups 0..=5 => groups::list_groups::handle,

@@ -144,6 +144,20 @@ def test_listing_describing_and_deleting_groups(wire):
         assert [it.error_code for it in deleted] == [0, errors.NonEmptyGroupError.errno]
 
 
+def test_committing(wire):
+    member = join(wire, "billing")
+    wire.call("SyncGroup", assignments=[], **member)
+    sender = dict(group_id="billing", member_id=member["member_id"], generation_id_or_member_epoch=1)
+    topic_id = wire.call("Metadata", topics=None).topics[0].topic_id
+    for version in wire.versions("OffsetCommit"):
+        offsets = [dict(partition_index=index, committed_offset=version, committed_metadata="note") for index in (1, 0)]
+        topics = [dict(name="orders", topic_id=topic_id, partitions=offsets)]
+        (topic,) = wire.call("OffsetCommit", version, topics=topics, **sender).topics
+        assert [it.error_code for it in topic.partitions] == [errors.UnknownTopicOrPartitionError.errno, 0]
+        (stored,) = wire.call("OffsetFetch", 7, group_id="billing", topics=None).topics[0].partitions
+        assert (stored.committed_offset, stored.metadata) == (version, "note")
+
+
 def test_fetching_every_offset_of_a_group(wire):
     commit(wire, "billing")
     everything = dict(group_id="billing", topics=None)

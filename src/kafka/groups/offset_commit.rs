@@ -3,16 +3,23 @@
 use kafka_protocol::{
     ResponseError,
     messages::{
-        OffsetCommitRequest, OffsetCommitResponse,
-        offset_commit_request::OffsetCommitRequestPartition,
+        GroupId, OffsetCommitRequest, OffsetCommitResponse, TopicName,
+        offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
         offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic},
     },
+    protocol::StrBytes,
 };
 
 use super::identity;
 use crate::{
     broker::{Broker, groups::Committed},
-    kafka::{Context, codes::item_codes, partition_in, wire::TopicKey},
+    kafka::{
+        Context,
+        codes::item_codes,
+        partition_in,
+        wire::{Dialect, TopicKey},
+    },
+    record::wire::{Malformed, Reader},
 };
 
 pub async fn handle(context: &Context, request: OffsetCommitRequest, _version: i16) -> OffsetCommitResponse {
@@ -49,4 +56,24 @@ fn committed(asked: &OffsetCommitRequestPartition) -> Committed {
         leader_epoch: asked.committed_leader_epoch,
         metadata: asked.committed_metadata.as_deref().unwrap_or_default().into(),
     }
+}
+
+/// Kafka 4 dropped version 1, and so `kafka-protocol` lacks it. But older releases of sarama send it unasked, and
+/// carry on in silence when it fails.
+pub fn decode_version_1(body: &[u8]) -> Result<OffsetCommitRequest, Malformed> {
+    let (from, dialect) = (&mut Reader(body), Dialect { flexible: false });
+    let text = |from: &mut Reader| Ok(StrBytes::from(dialect.string(from)?.unwrap_or_default().to_owned()));
+    let mut request = OffsetCommitRequest::default()
+        .with_group_id(GroupId(text(from)?))
+        .with_generation_id_or_member_epoch(from.i32()?)
+        .with_member_id(text(from)?);
+    for _ in 0..dialect.count(from)? {
+        let topic = request.topics.push_mut(OffsetCommitRequestTopic::default().with_name(TopicName(text(from)?)));
+        for _ in 0..dialect.count(from)? {
+            let (index, offset, _commit_time) = (from.i32()?, from.i64()?, from.i64()?);
+            let partition = OffsetCommitRequestPartition::default().with_partition_index(index);
+            topic.partitions.push(partition.with_committed_offset(offset).with_committed_metadata(Some(text(from)?)));
+        }
+    }
+    Ok(request)
 }
