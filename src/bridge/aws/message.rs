@@ -143,7 +143,10 @@ fn allowed_text(bytes: &[u8]) -> Option<&str> {
 }
 
 fn is_allowed(text: &str) -> bool {
-    text.chars().all(|character| matches!(character, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..))
+    // With no early exit, the compiler checks many bytes at a time.
+    let has_control =
+        text.bytes().fold(false, |found, byte| found | (byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r')));
+    !has_control && (text.is_ascii() || !text.contains(['\u{fffe}', '\u{ffff}']))
 }
 
 pub(super) fn hex(digest: [u8; 16]) -> String {

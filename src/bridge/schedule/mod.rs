@@ -16,8 +16,6 @@ use pace::{Pace, backoff};
 
 /// The memory that one destination's unsettled records may hold before reading stops.
 const HELD_BYTES_MAX: usize = 16 << 20;
-/// Reading also stops while this many records could be sent but have not been.
-const WAITING_MAX: usize = 1024;
 /// A call with room to spare goes at once while few such are in flight. Under load, the wait fills it.
 const SLACK_CALLS_MAX: usize = 4;
 
@@ -83,10 +81,9 @@ impl<T> Schedule<T> {
 
     /// Whether reading on would help. The backlog of a slow or dead destination stays in the log.
     pub fn has_room(&self) -> bool {
-        let waiting = self.ready.len() + self.resting_count;
-        self.held_bytes < HELD_BYTES_MAX
-            && waiting < WAITING_MAX
-            && !(self.pace.is_failing() && waiting >= self.capacity.entries)
+        // Answers come in bursts, so enough is kept ready to make every call again at once.
+        let wanted = self.pace.calls_to_prepare() * self.capacity.entries;
+        self.held_bytes < HELD_BYTES_MAX && self.ready.len() + self.resting_count < wanted
     }
 
     /// `weight` is the memory that the item holds.

@@ -36,8 +36,9 @@ impl Pace {
         self.paused_until.filter(|&until| now < until)
     }
 
-    pub fn is_failing(&self) -> bool {
-        self.pauses_in_a_row > 0
+    /// How many calls' worth of records should be waiting. A failing destination needs only enough to be tried.
+    pub fn calls_to_prepare(&self) -> usize {
+        if self.pauses_in_a_row > 0 { 1 } else { 2 * CALLS_MAX }
     }
 
     pub fn answered(&mut self) {
