@@ -1,5 +1,6 @@
 import pytest
 
+from amqp_client import confirming
 from rig import Weir
 
 
@@ -25,3 +26,14 @@ def start_weir(tmp_path_factory):
 def weir(start_weir):
     """A daemon on its default settings, for this test alone."""
     return start_weir()
+
+
+@pytest.fixture
+def channel(weir):
+    """A pika channel with publisher confirms."""
+    return confirming(weir)
+
+
+@pytest.fixture(params=[Weir.restart, Weir.crash_and_restart], ids=["stopped", "killed"])
+def interrupt(request):
+    return request.param

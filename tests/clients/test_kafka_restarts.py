@@ -3,16 +3,10 @@
 import contextlib
 
 import confluent_kafka
-import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from kafka_clients import confluent, messages
-from rig import PATIENCE, Weir
-
-
-@pytest.fixture(params=[Weir.restart, Weir.crash_and_restart], ids=["stopped", "killed"])
-def interrupt(request):
-    return request.param
+from rig import PATIENCE
 
 
 def test_a_group_resumes_from_its_committed_offsets(weir, interrupt):
