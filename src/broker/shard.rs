@@ -129,12 +129,29 @@ impl Shard {
         }
     }
 
-    pub async fn read_cold(&self, read: ColdRead) -> log::Result<Batches> {
-        if let Some(batches) = self.segments.read_cached(&read) {
-            return Ok(batches);
+    /// If the segment is dropped or rewritten meanwhile, the answer is what the log has in its place.
+    pub async fn read_cold(&self, mut read: ColdRead) -> log::Result<Batches> {
+        loop {
+            if let Some(batches) = self.segments.read_cached(&read) {
+                return Ok(batches);
+            }
+            let attempt = read.clone();
+            let outcome = self.on_disk(move |segments| segments.read(&attempt)).await;
+            let Some(broker) =
+                outcome.is_err().then(|| self.broker.lock()).filter(|broker| !broker.log.still_has(&read))
+            else {
+                return outcome;
+            };
+            match broker.log.read(read.query) {
+                Read::Hot(batches) => return Ok(batches),
+                Read::Cold(again) => read = again,
+            }
         }
+    }
+
+    pub(super) async fn on_disk<T: Send + 'static>(&self, job: impl FnOnce(&Segments) -> T + Send + 'static) -> T {
         let segments = self.segments.clone();
-        match tokio::task::spawn_blocking(move || segments.read(&read)).await {
+        match tokio::task::spawn_blocking(move || job(&segments)).await {
             Ok(outcome) => outcome,
             // Only a runtime that is shutting down drops the job, and it will drop this task too.
             Err(_) => std::future::pending().await,

@@ -59,10 +59,7 @@ impl Shelf {
     ) -> log::Result<Option<&mut OpenBatch>> {
         let mut key = key_of(&self.open, partition, offset, OpenBatch::view).or_else(|| self.open(partition, offset));
         if key.is_none() {
-            let found = match shard.read(Query::new(partition, offset..Offset::MAX, READ_BYTES)).await {
-                Err(error) if error.is_missing() && !shard.lock().log.keeps(partition, offset) => return Ok(None),
-                found => found?,
-            };
+            let found = shard.read(Query::new(partition, offset..Offset::MAX, READ_BYTES)).await?;
             self.loaded = found.split().map(|batch| ((partition, Batch::stored(&batch).end()), batch)).collect();
             key = self.open(partition, offset);
         }

@@ -43,7 +43,7 @@ mod table {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct NextIds {
     pub topic: u64,
-    pub partition: u64,
+    pub stripe: u64,
     pub producer: i64,
     pub exchange: u64,
     pub queue: u64,

@@ -110,16 +110,12 @@ fn look(broker: &Broker, request: &FetchRequest, version: i16) -> (Vec<Result<Fo
 }
 
 /// Only the first partition with records may go over its limit, so that a reader always gets on.
-async fn load(context: &Context, Found { partition, bounds, limit, read }: Found, is_first: &mut bool) -> Answer {
+async fn load(context: &Context, Found { bounds, limit, read, .. }: Found, is_first: &mut bool) -> Answer {
     let batches = match read {
         Read::Hot(batches) => batches,
-        Read::Cold(cold) => context.shard.read_cold(cold).await.or_else(|error| {
-            // Retention has overtaken this read. The next one is told so.
-            if error.is_missing() && context.shard.lock().log().bounds(partition).start > bounds.start {
-                return Ok(Batches::default());
-            }
+        Read::Cold(cold) => context.shard.read_cold(cold).await.map_err(|error| {
             tracing::error!(%error, "cannot serve a fetch");
-            Err(ResponseError::KafkaStorageError)
+            ResponseError::KafkaStorageError
         })?,
     };
     let fits = batches.size <= limit || *is_first;

@@ -94,8 +94,7 @@ impl Chain {
         let (full, image) = if restart { (self.next, self.merge(directory, changes)?) } else { (self.full, changes) };
         let Mark { resume, whole } = mark;
         let numbers = [full, resume.commit.0, resume.file as u64, resume.position, whole.0];
-        let mut content = Vec::new();
-        frame::put(&mut content, Kind::Checkpoint, directory.salt, numbers, [&encode(&image.0)[..]]);
+        let content = frame::encode(Kind::Checkpoint, directory.salt, numbers, &encode(&image.0));
         disk::write_whole(&*directory.disk, FOLDER, &file_name(self.next), &content).at(FOLDER)?;
         for name in directory.disk.list(FOLDER).at(FOLDER)? {
             if name == DRAFT || name.parse().is_ok_and(|number: u64| number < full) {

@@ -6,10 +6,12 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::{
-    CommitId, Image, Log, PartitionId, frame,
+    CommitId, Image, Log, PartitionId, Stripe, frame,
     journal::Content,
     memory::{Entry, NEXT_FILE_TABLE, PARTITIONS_TABLE},
-    partition::{Chunk, FileId},
+    partition::{Chunk, Extent, FileId},
+    retention::Removal,
+    stripe::Planner,
 };
 use crate::record::Offset;
 
@@ -20,7 +22,7 @@ pub(super) struct Group {
     pub appended_to: Vec<PartitionId>,
     /// Partitions whose batches up to an offset are in a segment once the commit is durable.
     pub stored: Vec<(PartitionId, Offset)>,
-    pub removals: Vec<(PartitionId, FileId)>,
+    pub removals: Vec<Removal>,
     /// Whether somebody is waiting. Otherwise the group waits for the next `tick`.
     pub urgent: bool,
     /// Whether the commit before holds anything, with no later frame to say that it is whole.
@@ -63,12 +65,12 @@ impl Checkpointing {
     }
 }
 
-/// Chunks for one partition, to be written in order and synced.
+/// Chunks for one stripe, to be written in order and synced.
 #[derive(Debug)]
 pub struct SegmentWrite {
-    pub(super) partition: PartitionId,
+    pub(super) stripe: Stripe,
     pub(super) chunks: Vec<Chunk>,
-    /// The file that the partition was filling before these.
+    /// The file that the stripe was filling before these.
     pub(super) previous: Option<FileId>,
 }
 
@@ -80,7 +82,7 @@ pub struct Commit {
     pub(super) writes: Vec<SegmentWrite>,
     /// Batches that the journal holds, copied to their segments while later commits go on.
     pub(super) flushes: Vec<SegmentWrite>,
-    pub(super) removals: Vec<(PartitionId, FileId)>,
+    pub(super) removals: Vec<Removal>,
     /// The rows that changed up to this commit.
     pub(super) image: Option<Image>,
     /// Whether the last image may be written once this commit is durable.
@@ -102,7 +104,8 @@ pub struct Receipt {
 /// Background work that has ended.
 #[derive(Debug)]
 pub enum Finished {
-    Flush(PartitionId, Offset),
+    /// Each partition's batches up to an offset are in its segment.
+    Flush(Vec<(PartitionId, Offset)>),
     Checkpoint,
 }
 
@@ -161,7 +164,8 @@ impl Log {
         }
         assert_eq!(self.durable.next(), self.next_commit);
         let follows_unsealed = !self.group.is_empty();
-        let touched = take(&mut self.group.appended_to);
+        let mut touched = take(&mut self.group.appended_to);
+        touched.sort_unstable();
         let writes = self.write_large_appends(&touched);
         let appended = touched.iter().filter_map(|&id| Some((id, self.journal_fresh_batches(id)?))).collect();
         let framed = frame::padded(self.group.content.size()) as u64;
@@ -187,14 +191,16 @@ impl Log {
     }
 
     fn write_large_appends(&mut self, touched: &[PartitionId]) -> Vec<SegmentWrite> {
-        let fresh = |id: &PartitionId| self.partitions.get(id).map_or(0, |partition| partition.fresh);
-        let mut large: Vec<_> = touched.iter().copied().filter(|id| fresh(id) >= self.limits.large_append).collect();
-        large.sort_by_key(|id| std::cmp::Reverse(fresh(id)));
+        let fresh = |ids: &[PartitionId]| ids.iter().filter_map(|id| self.partitions.get(id)).map(|p| p.fresh).sum();
+        let stripes = touched.chunk_by(|left, right| left.stripe() == right.stripe());
+        let mut large: Vec<(usize, _)> =
+            stripes.map(|ids| (fresh(ids), ids)).filter(|&(bytes, _)| bytes >= self.limits.large_append).collect();
+        large.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
         large.truncate(self.limits.large_appends_max);
-        let write = |id| {
-            let write = self.plan(id)?;
+        let write = |(_, ids): (_, &[PartitionId])| {
+            let write = self.plan(ids[0].stripe(), ids.iter().copied())?;
             // A flush that is under way comes first in the same writer's line, so this commit covers it too.
-            self.record_chunks(id, Offset::MAX, Entry::Written);
+            ids.iter().for_each(|&id| self.record_chunks(id, Offset::MAX, Entry::Written));
             Some(write)
         };
         large.into_iter().filter_map(write).collect()
@@ -241,7 +247,7 @@ impl Log {
             let is_full = |id: &_| self.partitions.get(id).is_some_and(|p| p.unplanned >= self.limits.flush);
             let next = touched.find(is_full).or_else(|| self.next_awaited()).or_else(|| self.next_in_line());
             let Some(id) = next else { break };
-            if let Some(flush) = self.plan(id) {
+            if let Some(flush) = self.plan(id.stripe(), id.stripe().members()) {
                 self.flushes += 1;
                 flushes.push(flush);
             }
@@ -257,21 +263,33 @@ impl Log {
     }
 
     fn next_in_line(&mut self) -> Option<PartitionId> {
-        let id = self.flush_line.pop_front_if(|_| self.weights.unplanned > self.limits.pending)?;
-        if let Some(partition) = self.partitions.get_unsaved(&id) {
+        loop {
+            let (id, since) = self.flush_line.pop_front_if(|_| self.weights.unplanned > self.limits.pending)?;
+            let Some(partition) = self.partitions.get_unsaved(&id) else { continue };
             partition.in_line = false;
+            if partition.planned == since {
+                return Some(id);
+            }
+            // It has been flushed since it joined the line, so what it has now has not waited long.
+            self.line_up(id);
         }
-        Some(id)
     }
 
-    fn plan(&mut self, id: PartitionId) -> Option<SegmentWrite> {
-        let partition = self.partitions.get_unsaved(&id).filter(|partition| partition.unplanned > 0)?;
-        let previous = partition.active.map(|active| active.file);
-        self.weights.unplanned -= partition.unplanned;
-        Some(SegmentWrite { partition: id, chunks: partition.plan(self.limits.chunk, &mut self.next_file), previous })
+    fn plan(&mut self, stripe: Stripe, members: impl Iterator<Item = PartitionId>) -> Option<SegmentWrite> {
+        let (active, chunk_bytes) = (self.active.get(&stripe).copied(), self.limits.chunk);
+        let mut planner = Planner { active, next_file: &mut self.next_file, chunk_bytes, chunks: Vec::new() };
+        for id in members {
+            if let Some(partition) = self.partitions.get_unsaved(&id) {
+                self.weights.unplanned -= partition.unplanned;
+                planner.plan(id, partition);
+            }
+        }
+        self.active.extend(planner.active.map(|active| (stripe, active)));
+        let previous = active.map(|active| active.file);
+        (!planner.chunks.is_empty()).then_some(SegmentWrite { stripe, chunks: planner.chunks, previous })
     }
 
-    fn record_chunks(&mut self, id: PartitionId, until: Offset, entry: fn(super::partition::Extent) -> Entry) {
+    fn record_chunks(&mut self, id: PartitionId, until: Offset, entry: fn(Extent) -> Entry) {
         while let Some(partition) = self.partitions.get_unsaved(&id)
             && let Some(chunk) = partition.writing.pop_front_if(|chunk| chunk.end <= until)
         {
@@ -296,9 +314,9 @@ impl Log {
     pub fn finished(&mut self, work: Finished) {
         match work {
             Finished::Checkpoint => self.checkpointing = Checkpointing::Idle,
-            Finished::Flush(id, until) => {
+            Finished::Flush(flushed) => {
                 self.flushes -= 1;
-                self.record_chunks(id, until, Entry::Flushed);
+                flushed.into_iter().for_each(|(id, until)| self.record_chunks(id, until, Entry::Flushed));
                 let more_to_flush = self.weights.unplanned > self.limits.pending;
                 self.group.urgent |= more_to_flush || matches!(self.checkpointing, Checkpointing::Flushing { .. });
             }

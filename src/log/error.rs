@@ -19,8 +19,7 @@ impl Error {
         Self::Damaged { file: file.into(), position, flaw: flaw.to_string() }
     }
 
-    /// Whether the file is not there: retention may remove a segment while it is being read.
-    pub fn is_missing(&self) -> bool {
+    pub(super) fn is_missing(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
 }

@@ -1,6 +1,9 @@
 //! The one checksummed container that every file is made of: a header of five numbers, then a body.
 
+use std::io;
+
 use bytes::BufMut;
+use memmap2::{Advice, MmapMut};
 
 use super::disk::BLOCK;
 use crate::record::{
@@ -66,51 +69,74 @@ pub fn padded(body_length: usize) -> usize {
 /// Frames on their way to a file, in memory that is aligned for direct I/O.
 #[derive(Default)]
 pub struct Blocks {
-    memory: Vec<u8>,
-    start: usize,
+    memory: Option<MmapMut>,
+    length: usize,
 }
 
 impl Blocks {
+    const HUGE_PAGE: usize = 2 << 20;
     /// What a writer keeps between writes. A larger buffer is given back.
-    const KEPT_BYTES: usize = 4 << 20;
+    const KEPT_BYTES: usize = 8 << 20;
 
-    /// Empties the buffer, and makes room for `bytes` so that it need not move.
-    pub fn reset(&mut self, bytes: usize) {
-        let wanted = bytes + BLOCK;
-        if self.memory.capacity() < wanted || self.memory.capacity() > wanted.max(Self::KEPT_BYTES) {
-            self.memory = Vec::with_capacity(wanted.next_power_of_two().min(Self::KEPT_BYTES).max(wanted));
+    /// Empties the buffer, and makes room for `bytes`.
+    pub fn reset(&mut self, bytes: usize) -> io::Result<()> {
+        self.length = 0;
+        let fitting = bytes..=bytes.next_multiple_of(Self::HUGE_PAGE).max(Self::KEPT_BYTES);
+        if !self.memory.as_ref().is_some_and(|memory| fitting.contains(&memory.len())) {
+            let memory = self.memory.insert(MmapMut::map_anon(bytes.next_multiple_of(Self::HUGE_PAGE))?);
+            // From huge pages a write reaches the device in a few pieces, and not in hundreds. It is only a hint.
+            _ = memory.advise(Advice::HugePage);
         }
-        self.start = self.memory.as_ptr().align_offset(BLOCK);
-        self.memory.resize(self.start, 0);
+        Ok(())
     }
 
     /// Adds a frame, padded to whole blocks.
     pub fn push<'a>(&mut self, kind: Kind, salt: Salt, numbers: [u64; 5], body: impl IntoIterator<Item = &'a [u8]>) {
-        put(&mut self.memory, kind, salt, numbers, body);
-        self.push_zeros(self.bytes().len().next_multiple_of(BLOCK) - self.bytes().len());
+        self.length += write(self.spare(), kind, salt, numbers, body);
+        self.push_zeros(self.length.next_multiple_of(BLOCK) - self.length);
     }
 
     pub fn push_zeros(&mut self, count: usize) {
-        self.memory.put_bytes(0, count);
+        self.spare()[..count].fill(0);
+        self.length += count;
+    }
+
+    fn spare(&mut self) -> &mut [u8] {
+        &mut self.memory.as_deref_mut().unwrap_or_default()[self.length..]
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.memory[self.start..]
+        &self.memory.as_deref().unwrap_or_default()[..self.length]
     }
 }
 
-/// Adds a frame with no padding.
-pub fn put<'a>(out: &mut Vec<u8>, kind: Kind, salt: Salt, numbers: [u64; 5], body: impl IntoIterator<Item = &'a [u8]>) {
-    let start = out.len();
-    out.put_bytes(0, HEADER_BYTES);
-    body.into_iter().for_each(|piece| out.extend_from_slice(piece));
-    let (header, body) = out[start..].split_at_mut(HEADER_BYTES);
+/// A frame with no padding, for a file that holds only the one.
+pub fn encode(kind: Kind, salt: Salt, numbers: [u64; 5], body: &[u8]) -> Vec<u8> {
+    let mut frame = vec![0; HEADER_BYTES + body.len()];
+    write(&mut frame, kind, salt, numbers, [body]);
+    frame
+}
+
+/// Returns the frame's length.
+fn write<'a>(
+    out: &mut [u8],
+    kind: Kind,
+    salt: Salt,
+    numbers: [u64; 5],
+    body: impl IntoIterator<Item = &'a [u8]>,
+) -> usize {
+    let ((header, room), mut length) = (out.split_at_mut(HEADER_BYTES), 0);
+    for piece in body {
+        room[length..length + piece.len()].copy_from_slice(piece);
+        length += piece.len();
+    }
     let (mut front, checked) = header.split_at_mut(8);
     let mut fields = &mut *checked;
-    fields.put_u32(checksum(body));
+    fields.put_u32(checksum(&room[..length]));
     fields.put_u32(0);
-    fields.put_u64(body.len() as u64);
+    fields.put_u64(length as u64);
     numbers.into_iter().for_each(|number| fields.put_u64(number));
     front.put_slice(&kind.magic());
     front.put_u32(checksum(checked) ^ salt.0);
+    HEADER_BYTES + length
 }

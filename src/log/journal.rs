@@ -14,7 +14,7 @@ pub const FILES: [&str; 2] = ["journal-0", "journal-1"];
 
 /// A small commit that lengthens the file writes this many zeros after itself. Syncing blocks that are already
 /// allocated needs no metadata, which halves the time of the commits that follow.
-const ZEROS_AHEAD: usize = if cfg!(test) { 16 << 10 } else { 1 << 20 };
+const ZEROS_AHEAD: usize = if cfg!(test) { 16 << 10 } else { 3 << 19 };
 const SMALL_COMMIT: usize = ZEROS_AHEAD / 8;
 const READ_BYTES: usize = 1 << 20;
 
@@ -98,7 +98,7 @@ impl Journal {
         let zeros = if lengthens && length <= SMALL_COMMIT { ZEROS_AHEAD } else { 0 };
         let numbers = [commit.0, commit.0 - 1, content.entries.len() as u64, content.changes.len() as u64, 0];
         let body = [&content.entries[..], &content.changes].into_iter().chain(content.batches.iter().map(|b| &b[..]));
-        self.blocks.reset(length + zeros);
+        self.blocks.reset(length + zeros).at(FILES[file])?;
         self.blocks.push(Kind::Commit, self.salt, numbers, body);
         self.blocks.push_zeros(zeros);
         when_there_is_room(|| self.files[file].write_at(position, self.blocks.bytes())).at(FILES[file])?;

@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bounds, CommitId, Image, Limits, PartitionId, Result, Roll, Tracked,
+    Bounds, CommitId, Image, Limits, PartitionId, Result, Roll, Stripe, Tracked,
     commit::{Checkpointing, Group},
     partition::{Extent, FileId, Partition, Saved},
+    stripe::Active,
 };
 use crate::record::{NewBatch, Offset, Timestamp};
 
@@ -48,13 +50,16 @@ pub struct Log {
     pub(super) limits: Limits,
     pub(super) partitions: Tracked<PartitionId, Partition>,
     pub(super) next_file: FileId,
+    /// How many partitions have a segment in each file.
+    pub(super) file_users: HashMap<FileId, u8>,
+    pub(super) active: HashMap<Stripe, Active>,
     pub(super) weights: Weights,
     /// What the next commit will hold.
     pub(super) group: Group,
     pub(super) next_commit: CommitId,
     pub(super) durable: CommitId,
-    /// Partitions with something to flush, those that have waited longest first.
-    pub(super) flush_line: VecDeque<PartitionId>,
+    /// Partitions with something to flush, from an offset on. Those that have waited longest come first.
+    pub(super) flush_line: VecDeque<(PartitionId, Offset)>,
     pub(super) flushes: usize,
     /// Stored batches that are still in memory, oldest first: a partition's, up to an offset.
     pub(super) evictable: VecDeque<(PartitionId, Offset)>,
@@ -69,7 +74,13 @@ impl Log {
         let partitions: Tracked<_, Partition> =
             rows.map(|row| row.map(|(id, saved)| (id, saved.into()))).collect::<Result<_>>()?;
         let pending = partitions.values().map(|partition| partition.weight_between(Offset(0)..Offset::MAX)).sum();
+        let mut file_users = HashMap::default();
+        for segment in partitions.values().flat_map(|partition| &partition.segments) {
+            *file_users.entry(segment.file).or_default() += 1;
+        }
         Ok(Self {
+            file_users,
+            active: HashMap::default(),
             limits,
             partitions,
             next_file: image.single(NEXT_FILE_TABLE)?,
@@ -140,15 +151,18 @@ impl Log {
         match entry {
             Entry::Appended(_) => unreachable!("an append comes with its batch"),
             Entry::Flushed(chunk) | Entry::Written(chunk) => {
-                partition.add_chunk(chunk);
+                if partition.add_chunk(chunk) {
+                    *self.file_users.entry(chunk.file).or_default() += 1;
+                }
                 partition.end = partition.end.max(chunk.end);
                 self.next_file = self.next_file.max(FileId(chunk.file.0 + 1));
                 self.mark_stored(id, chunk.end);
             }
             Entry::Started(start) => partition.start = start,
             Entry::Dropped(file) => {
-                partition.segments.retain(|segment| segment.file != file);
-                partition.active.take_if(|active| active.file == file);
+                let place = partition.segments.iter().position(|segment| segment.file == file);
+                partition.segments.remove(place.expect("a segment is dropped once"));
+                self.leave_file(id, file);
             }
             Entry::Forgotten(until) => {
                 self.mark_stored(id, until);
@@ -156,6 +170,21 @@ impl Log {
             }
             Entry::Removed => _ = self.partitions.remove(&id),
         }
+    }
+
+    /// A file that has lost a segment takes no more chunks.
+    fn leave_file(&mut self, id: PartitionId, file: FileId) {
+        if self.is_active(id, file) {
+            self.active.remove(&id.stripe());
+        }
+        match self.file_users.get_mut(&file) {
+            Some(users @ 2..) => *users -= 1,
+            _ => _ = self.file_users.remove(&file),
+        }
+    }
+
+    pub(super) fn is_active(&self, id: PartitionId, file: FileId) -> bool {
+        self.active.get(&id.stripe()).is_some_and(|active| active.file == file)
     }
 
     fn mark_stored(&mut self, id: PartitionId, until: Offset) {
@@ -177,7 +206,7 @@ impl Log {
     pub(super) fn line_up(&mut self, id: PartitionId) {
         if let Some(partition) = self.partitions.get_unsaved(&id).filter(|p| p.unplanned > 0 && !p.in_line) {
             partition.in_line = true;
-            self.flush_line.push_back(id);
+            self.flush_line.push_back((id, partition.planned));
         }
     }
 }

@@ -18,6 +18,7 @@ mod recovery;
 mod retention;
 mod segments;
 mod storage;
+mod stripe;
 mod tracked;
 mod workers;
 
@@ -38,6 +39,7 @@ pub use retention::Keep;
 pub use segments::Segments;
 use serde::{Deserialize, Serialize};
 pub use storage::Storage;
+pub use stripe::Stripe;
 pub use tracked::Tracked;
 pub use workers::Threads;
 
@@ -64,13 +66,13 @@ impl fmt::Display for CommitId {
 /// Every budget and threshold of the log, in bytes unless it counts something else.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// A partition that brings this much to one commit is written once, straight to its segment.
+    /// A stripe that brings this much to one commit is written once, straight to its segment.
     pub large_append: usize,
-    /// How many partitions one commit may write that way. The others use the journal.
+    /// How many stripes one commit may write that way. The others use the journal.
     pub large_appends_max: usize,
     /// The unit in which segments are indexed, checked and cached.
     pub chunk: usize,
-    /// A partition with this much in the journal alone is flushed to its segment.
+    /// A partition with this much in the journal alone is flushed to its segment, with the rest of its stripe.
     pub flush: usize,
     /// How many flushes may be under way.
     pub flushes_max: usize,
@@ -92,14 +94,14 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             large_append: 128 << 10,
-            large_appends_max: 16,
+            large_appends_max: 4,
             chunk: 256 << 10,
-            flush: 1 << 20,
-            flushes_max: 16,
-            pending: 64 << 20,
-            pending_max: 96 << 20,
+            flush: 3 << 20,
+            flushes_max: 4,
+            pending: 40 << 20,
+            pending_max: 64 << 20,
             commit_max: 16 << 20,
-            tail_cache: 24 << 20,
+            tail_cache: 16 << 20,
             carried: 16 << 10,
             journal: 256 << 20,
         }

@@ -5,13 +5,11 @@ use std::{collections::VecDeque, ops::Range};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::frame;
+use super::PartitionId;
 use crate::record::{Batch, Offset, Timestamp};
 
 /// What a batch in memory costs beyond its bytes.
 const BATCH_OVERHEAD: usize = 96;
-/// Bounds the size of a segment's index.
-const CHUNKS_PER_SEGMENT_MAX: u32 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Default, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileId(pub u64);
@@ -39,7 +37,7 @@ pub struct Bounds {
     pub end: Offset,
 }
 
-/// A stretch of a segment file: one chunk, or all of them.
+/// A chunk. Or a segment: all of one partition's chunks in a file, whose `length` is then their sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub file: FileId,
@@ -64,6 +62,7 @@ impl Extent {
 /// Batches with the place that has been chosen for them.
 #[derive(Debug)]
 pub struct Chunk {
+    pub partition: PartitionId,
     pub extent: Extent,
     pub batches: Vec<Bytes>,
 }
@@ -73,6 +72,8 @@ pub struct Recent {
     pub bytes: Bytes,
     pub end: Offset,
     pub appended: Timestamp,
+    /// A copy, because the batch itself is seldom in the CPU's cache when this is needed.
+    pub max_timestamp: Timestamp,
 }
 
 impl Recent {
@@ -83,15 +84,6 @@ impl Recent {
     pub fn weight(&self) -> usize {
         self.bytes.len() + BATCH_OVERHEAD
     }
-}
-
-/// The file being filled. After a restart there is none, so a file with a torn end is never written again.
-#[derive(Clone, Copy, Debug)]
-pub struct Active {
-    pub file: FileId,
-    length: u64,
-    chunks: u32,
-    first_append: Timestamp,
 }
 
 /// `stored <= planned <= taken <= end`, and each batch passes them in the opposite order.
@@ -115,7 +107,6 @@ pub struct Partition {
     pub fresh: usize,
     /// The chunks from `stored` to `planned`.
     pub writing: VecDeque<Extent>,
-    pub active: Option<Active>,
     pub roll: Roll,
     /// Whether it stands in the line of partitions with something to flush.
     pub in_line: bool,
@@ -138,8 +129,9 @@ impl Partition {
 
     /// Returns the batch's weight.
     pub fn push(&mut self, bytes: Bytes, appended: Timestamp) -> usize {
-        self.end = Batch::stored(&bytes).end();
-        let recent = Recent { bytes, end: self.end, appended };
+        let batch = Batch::stored(&bytes);
+        self.end = batch.end();
+        let recent = Recent { end: self.end, appended, max_timestamp: batch.max_timestamp(), bytes };
         let weight = recent.weight();
         self.tail.push_back(recent);
         weight
@@ -148,7 +140,18 @@ impl Partition {
     /// The batches in memory, from the one that holds `offset`.
     #[inline]
     pub fn tail_from(&self, offset: Offset) -> impl Iterator<Item = &Recent> + Clone {
-        self.tail.range(self.tail.partition_point(|recent| recent.end <= offset)..)
+        self.tail.range(self.batches_before(offset)..)
+    }
+
+    /// Most calls are about one end or the other, where a binary search would miss the cache at every step.
+    #[inline]
+    fn batches_before(&self, offset: Offset) -> usize {
+        let is_before = |recent: &Recent| recent.end <= offset;
+        match self.tail.iter().rev().take(4).position(is_before) {
+            Some(from_the_back) => self.tail.len() - from_the_back,
+            None if !self.tail.front().is_some_and(is_before) => 0,
+            None => self.tail.partition_point(is_before),
+        }
     }
 
     /// The first offset in memory.
@@ -161,62 +164,23 @@ impl Partition {
         self.tail_from(offsets.start).take_while(|recent| recent.end <= offsets.end).map(Recent::weight).sum()
     }
 
-    /// Gives every batch that has none its place in a segment, in chunks of about `chunk_bytes`.
-    pub fn plan(&mut self, chunk_bytes: usize, next_file: &mut FileId) -> Vec<Chunk> {
-        let (mut chunks, mut active) = (Vec::new(), self.active);
-        let mut waiting = self.tail_from(self.planned).peekable();
-        while let Some(&first) = waiting.peek() {
-            let has_room = |file: &Active| {
-                file.length < self.roll.bytes
-                    && file.chunks < CHUNKS_PER_SEGMENT_MAX
-                    && first.appended - file.first_append < self.roll.millis
-            };
-            let mut file = active.filter(has_room).unwrap_or_else(|| {
-                next_file.0 += 1;
-                Active { file: FileId(next_file.0 - 1), length: 0, chunks: 0, first_append: first.appended }
-            });
-            let (base, end, last_append) = (first.view().base(), first.end, first.appended);
-            let (position, max_timestamp) = (file.length, Timestamp::MIN);
-            let mut extent = Extent { file: file.file, position, length: 0, base, end, max_timestamp, last_append };
-            let (mut batches, mut size) = (Vec::new(), 0);
-            let in_time = |recent: &Recent| recent.appended - file.first_append < self.roll.millis;
-            while let Some(recent) =
-                waiting.next_if(|next| size == 0 || (size + next.bytes.len() <= chunk_bytes && in_time(next)))
-            {
-                extent.end = recent.end;
-                extent.max_timestamp = extent.max_timestamp.max(recent.view().max_timestamp());
-                extent.last_append = extent.last_append.max(recent.appended);
-                size += recent.bytes.len();
-                batches.push(recent.bytes.clone());
-            }
-            extent.length = frame::padded(size) as u64;
-            (file.length, file.chunks) = (extent.end_position(), file.chunks + 1);
-            active = Some(file);
-            chunks.push(Chunk { extent, batches });
-        }
-        drop(waiting);
-        self.writing.extend(chunks.iter().map(|chunk| chunk.extent));
-        (self.active, self.planned, self.unplanned) = (active, self.end, 0);
-        chunks
-    }
-
-    /// Counts a chunk as part of its segment.
-    pub fn add_chunk(&mut self, chunk: Extent) {
-        match self.segments.back_mut().filter(|segment| segment.file == chunk.file) {
-            None => self.segments.push_back(chunk),
-            Some(segment) => {
-                (segment.length, segment.end) = (chunk.end_position(), chunk.end);
-                segment.max_timestamp = segment.max_timestamp.max(chunk.max_timestamp);
-                segment.last_append = segment.last_append.max(chunk.last_append);
-            }
-        }
+    /// Counts a chunk as part of its segment. Returns whether it begins one.
+    pub fn add_chunk(&mut self, chunk: Extent) -> bool {
+        let Some(segment) = self.segments.back_mut().filter(|segment| segment.file == chunk.file) else {
+            self.segments.push_back(chunk);
+            return true;
+        };
+        (segment.length, segment.end) = (segment.length + chunk.length, chunk.end);
+        segment.max_timestamp = segment.max_timestamp.max(chunk.max_timestamp);
+        segment.last_append = segment.last_append.max(chunk.last_append);
+        false
     }
 
     /// Lets the batches before `offset` leave memory, and returns their weight.
     pub fn evict(&mut self, offset: Offset) -> usize {
-        let count = self.tail.partition_point(|recent| recent.end <= offset);
+        let count = self.tail.iter().take_while(|recent| recent.end <= offset).count();
         let weight = self.tail.drain(..count).map(|recent| recent.weight()).sum();
-        if self.tail.capacity() > 4 * self.tail.len() + 4 {
+        if self.tail.capacity() > 4 * self.tail.len() {
             self.tail.shrink_to(2 * self.tail.len());
         }
         weight

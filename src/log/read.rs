@@ -21,6 +21,37 @@ impl Query {
     pub fn new(partition: PartitionId, offsets: Range<Offset>, max_bytes: usize) -> Self {
         Self { partition, offsets, max_bytes, since: Timestamp::MIN }
     }
+
+    /// Picks its batches from those of `chunks` that it asks `load` for. It begins no chunk that it could use little of.
+    pub(super) fn select<E>(
+        &self,
+        chunks: &[Extent],
+        mut load: impl FnMut(&Extent) -> Result<Bytes, E>,
+    ) -> Result<Batches, E> {
+        let mut found = Batches::starting(self);
+        let ahead = &chunks[chunks.partition_point(|chunk| chunk.end <= self.offsets.start)..];
+        let wanted = ahead.iter().take_while(|chunk| chunk.base < self.offsets.end);
+        for chunk in wanted.skip_while(|chunk| chunk.max_timestamp < self.since) {
+            if found.size > 0 && found.size + chunk.length as usize / 2 > self.max_bytes {
+                return Ok(found);
+            }
+            let (batches, mut taken, mut stopped) = (load(chunk)?, 0..0, false);
+            while !stopped && let Some(batch) = Batch::first(&batches[taken.end..]) {
+                let end = taken.end + batch.bytes().len();
+                match found.offer(self, batch) {
+                    Verdict::Skip => taken = end..end,
+                    Verdict::Take => taken.end = end,
+                    Verdict::Stop => stopped = true,
+                }
+            }
+            found.runs.extend((!taken.is_empty()).then(|| batches.slice(taken)));
+            if stopped && found.size > 0 {
+                return Ok(found);
+            }
+        }
+        found.next = found.next.max(self.offsets.end);
+        Ok(found)
+    }
 }
 
 #[derive(Debug)]
@@ -32,7 +63,7 @@ pub enum Read {
 
 #[derive(Clone, Debug)]
 pub struct ColdRead {
-    pub(super) query: Query,
+    pub query: Query,
     pub(super) segment: Extent,
     pub(super) sealed: bool,
 }
@@ -48,19 +79,19 @@ pub struct Batches {
 }
 
 /// What a query makes of the next batch.
-pub(super) enum Verdict {
+enum Verdict {
     Skip,
     Take,
     Stop,
 }
 
 impl Batches {
-    pub(super) fn starting(query: &Query) -> Self {
+    fn starting(query: &Query) -> Self {
         Self { next: query.offsets.start, ..Self::default() }
     }
 
     /// Counts the batch in, if the query takes it. The caller adds its bytes.
-    pub(super) fn offer(&mut self, query: &Query, batch: Batch<'_>) -> Verdict {
+    fn offer(&mut self, query: &Query, batch: Batch<'_>) -> Verdict {
         let first = self.size == 0;
         if batch.base() >= query.offsets.end || (!first && self.size + batch.bytes().len() > query.max_bytes) {
             return Verdict::Stop;
@@ -92,9 +123,8 @@ impl Log {
             let passed = partition.segments.partition_point(|segment| segment.end <= query.offsets.start);
             let mut candidates = partition.segments.range(passed..).take_while(|segment| segment.base < cold_end);
             if let Some(&segment) = candidates.find(|segment| segment.max_timestamp >= query.since) {
-                let is_last = partition.segments.back() == Some(&segment);
-                query.offsets.end = cold_end.min(segment.end);
-                return Read::Cold(ColdRead { query, segment, sealed: !is_last || partition.active.is_none() });
+                query.offsets = query.offsets.start.max(segment.base)..cold_end.min(segment.end);
+                return Read::Cold(ColdRead { sealed: !self.is_active(query.partition, segment.file), query, segment });
             }
             found.next = cold_end;
         }
@@ -117,14 +147,14 @@ impl Log {
             let (start, durable) = (partition.start, partition.durable);
             let stored = partition.segments.iter().filter(|segment| segment.end > start).map(|s| s.max_timestamp);
             let recent = partition.tail_from(start.max(partition.stored)).take_while(|recent| recent.end <= durable);
-            stored.chain(recent.map(|recent| recent.view().max_timestamp())).max()
+            stored.chain(recent.map(|recent| recent.max_timestamp)).max()
         });
         greatest.unwrap_or(Timestamp::MAX)
     }
 
-    /// Whether the record at `offset` should still be there.
-    pub fn keeps(&self, partition: PartitionId, offset: Offset) -> bool {
-        !matches!(self.read(Query::new(partition, offset..offset + 1, 0)), Read::Hot(found) if found.size == 0)
+    /// Whether the read's segment is still part of the log. If not, its failure only means that it came too late.
+    pub fn still_has(&self, ColdRead { query, segment, .. }: &ColdRead) -> bool {
+        self.partitions.get(&query.partition).is_some_and(|p| p.segments.iter().any(|kept| kept.file == segment.file))
     }
 
     /// The batch that holds `offset`, if it is in memory.

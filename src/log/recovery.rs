@@ -73,8 +73,7 @@ pub fn open<S: Replay>(disk: Arc<dyn Disk>, limits: Limits, threads: Threads) ->
 
     let last_commit = CommitId(end.commit.0 - 1);
     log.resume(last_commit)?;
-    segments
-        .remove_all_but(&log.partitions.values().flat_map(|p| &p.segments).map(|segment| segment.file).collect())?;
+    segments.remove_orphans(|file| log.file_users.contains_key(&file))?;
     let (id, storage) = (directory.id, Storage::new(directory, journal, segments.clone(), chain, last_commit, threads));
     Ok(Opened { id, state, log, storage, segments })
 }

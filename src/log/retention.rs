@@ -2,7 +2,11 @@
 
 use std::ops::Range;
 
-use super::{Log, PartitionId, memory::Entry};
+use super::{
+    Log, PartitionId,
+    memory::Entry,
+    partition::{Extent, FileId},
+};
 use crate::record::{Offset, Timestamp};
 
 /// What retention keeps: segments with an append at or after `since`, while fewer than `bytes` follow them.
@@ -10,6 +14,14 @@ use crate::record::{Offset, Timestamp};
 pub struct Keep {
     pub since: Timestamp,
     pub bytes: u64,
+}
+
+/// A segment whose space can go once the commit that drops it is durable.
+#[derive(Debug)]
+pub(super) struct Removal {
+    pub partition: PartitionId,
+    pub segment: Extent,
+    pub is_last_in_file: bool,
 }
 
 impl Keep {
@@ -60,13 +72,15 @@ impl Log {
 
     /// Removes the hidden segments, and the hidden batches that are in none yet, unless part of one `is_owed`.
     pub fn reclaim(&mut self, id: PartitionId, is_owed: impl Fn(Range<Offset>) -> bool) {
-        let Some(partition) = self.partitions.get_unsaved(&id) else { return };
+        let Some(partition) = self.partitions.get(&id) else { return };
         let hidden_end = partition.start.min(partition.durable);
         let hidden = partition.segments.iter().take_while(|segment| segment.end <= hidden_end);
-        let is_growing = |file| partition.writing.front().is_some_and(|chunk| chunk.file == file);
-        let unowed = hidden.filter(|segment| !is_growing(segment.file) && !is_owed(segment.offsets()));
-        let files: Vec<_> = unowed.map(|segment| segment.file).collect();
+        let unowed: Vec<_> = hidden
+            .filter(|segment| !is_owed(segment.offsets()) && !self.is_growing(id, segment.file))
+            .copied()
+            .collect();
 
+        let partition = self.partitions.unsaved_row(&id);
         let pending = partition.tail_from(partition.stored).take_while(|_| partition.writing.is_empty());
         let forgotten = pending.take_while(|r| r.end <= hidden_end && !is_owed(r.view().base()..r.end)).last();
         // Forgetting evicts all that came before too. That is safe, because it is all durable.
@@ -76,10 +90,21 @@ impl Log {
             self.weights.unplanned -= weight;
             self.record(id, Entry::Forgotten(until));
         }
-        for file in files {
-            self.record(id, Entry::Dropped(file));
-            self.group.removals.push((id, file));
+        for segment in unowed {
+            self.record(id, Entry::Dropped(segment.file));
+            self.remove_after_commit(id, segment);
         }
+    }
+
+    pub(super) fn remove_after_commit(&mut self, partition: PartitionId, segment: Extent) {
+        let is_last_in_file = !self.file_users.contains_key(&segment.file);
+        self.group.removals.push(Removal { partition, segment, is_last_in_file });
+    }
+
+    /// Whether a chunk is on its way into the file.
+    pub(super) fn is_growing(&self, id: PartitionId, file: FileId) -> bool {
+        let members = id.stripe().members().filter_map(|member| self.partitions.get(&member));
+        members.flat_map(|member| &member.writing).any(|chunk| chunk.file == file)
     }
 
     /// Forgets a partition of which `reclaim` has left nothing.

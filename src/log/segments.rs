@@ -1,29 +1,53 @@
-//! The segment files: chunks of batches, written once and read back through a cache.
+//! The segment files: chunks of batches from the partitions of one stripe, written once and read back through a cache.
 
-use std::io;
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
-use foldhash::HashSet;
 use quick_cache::{Weighter, sync::Cache};
 
 use super::{
-    Batches, ColdRead, Error, PartitionId, Result,
+    Batches, ColdRead, Error, PartitionId, Result, Stripe,
     commit::SegmentWrite,
     directory::Directory,
-    disk::{Access, File, when_there_is_room},
+    disk::{Access, BLOCK, File, when_there_is_room},
     error::AtFile,
     frame::{self, Blocks, HEADER_BYTES, Header, Kind},
-    index::{self, Index, Indexes},
+    index::{Index, Indexes},
     partition::{Chunk, Extent, FileId},
-    read::Verdict,
+    retention::Removal,
 };
-use crate::record::{Batch, Offset};
+use crate::record::Offset;
 
 pub const FOLDER: &str = "segments";
-const CACHE_BYTES: u64 = 32 << 20;
+const CACHE_BYTES: u64 = 16 << 20;
 /// Chunks are gathered into writes of about this size.
-const WRITE_BYTES: u64 = 1 << 20;
-const READ_AHEAD_BYTES: u64 = 2 << 20;
+const WRITE_BYTES: u64 = 3 << 20;
+const READ_AHEAD_CHUNKS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SegmentFile {
+    stripe: Stripe,
+    pub id: FileId,
+}
+
+impl SegmentFile {
+    pub fn of(partition: PartitionId, extent: &Extent) -> Self {
+        Self { stripe: partition.stripe(), id: extent.file }
+    }
+
+    fn name(self) -> String {
+        format!("{FOLDER}/{}-{}.segment", self.stripe.0, self.id.0)
+    }
+
+    pub fn index_name(self) -> String {
+        format!("{FOLDER}/{}-{}.index", self.stripe.0, self.id.0)
+    }
+
+    fn named(name: &str) -> Option<Self> {
+        let (stripe, id) = name.split_once('.')?.0.split_once('-')?;
+        Some(Self { stripe: Stripe(stripe.parse().ok()?), id: FileId(id.parse().ok()?) })
+    }
+}
 
 #[derive(Clone)]
 struct ByBytes;
@@ -42,126 +66,160 @@ pub struct Segments {
     chunks: Cache<(FileId, u64), Bytes, ByBytes>,
 }
 
-fn file_name(partition: PartitionId, file: FileId) -> String {
-    format!("{FOLDER}/{}-{}.segment", partition.0, file.0)
+/// A segment file, open for reading.
+struct Source {
+    file: SegmentFile,
+    name: String,
+    handle: Box<dyn File>,
 }
 
 fn header_numbers(partition: PartitionId, chunk: &Extent) -> [u64; 5] {
     [partition.0, chunk.base.0, chunk.end.0, chunk.max_timestamp as u64, chunk.last_append as u64]
 }
 
+fn reaches(chunks: &[Extent], end: Offset) -> bool {
+    chunks.last().is_some_and(|chunk| chunk.end >= end)
+}
+
 impl Segments {
     pub(super) fn new(directory: Directory) -> Self {
-        let chunks = Cache::with_weighter(128, CACHE_BYTES, ByBytes);
+        let chunks = Cache::with_weighter(64, CACHE_BYTES, ByBytes);
         Self { indexes: Indexes::new(directory.clone()), directory, chunks }
     }
 
     pub(super) fn write(&self, write: &SegmentWrite, blocks: &mut Blocks) -> Result<()> {
-        let mut previous = write.previous;
+        let mut previous = write.previous.map(|id| SegmentFile { stripe: write.stripe, id });
         for chunks in write.chunks.chunk_by(|left, right| left.extent.file == right.extent.file) {
-            let file = chunks[0].extent.file;
-            let name = file_name(write.partition, file);
-            self.write_file(&name, write.partition, chunks, blocks).at(&name)?;
-            chunks.iter().for_each(|chunk| self.indexes.push(chunk.extent));
+            let file = SegmentFile { stripe: write.stripe, id: chunks[0].extent.file };
+            self.write_file(file, chunks, blocks).at(&file.name())?;
+            let mut index = self.indexes.take(file);
+            chunks.iter().for_each(|chunk| Arc::make_mut(&mut index).push(chunk.partition, chunk.extent));
+            self.indexes.remember(file, index);
             if let Some(sealed) = previous.replace(file).filter(|&sealed| sealed != file)
                 && let Some(index) = self.indexes.cached(sealed)
             {
-                self.indexes.save(write.partition, sealed, &index);
+                self.indexes.save(sealed, &index);
             }
         }
         Ok(())
     }
 
-    fn write_file(&self, name: &str, partition: PartitionId, chunks: &[Chunk], blocks: &mut Blocks) -> io::Result<()> {
-        let file = when_there_is_room(|| self.directory.disk.open(name, Access::WriteBlocks))?;
+    fn write_file(&self, file: SegmentFile, chunks: &[Chunk], blocks: &mut Blocks) -> io::Result<()> {
+        let handle = when_there_is_room(|| self.directory.disk.open(&file.name(), Access::WriteBlocks))?;
         let start = chunks[0].extent.position;
         let stretch = |chunk: &Chunk| (chunk.extent.position - start) / WRITE_BYTES;
         for together in chunks.chunk_by(|left, right| stretch(left) == stretch(right)) {
-            blocks.reset(together.iter().map(|chunk| chunk.extent.length as usize).sum());
-            for Chunk { extent, batches } in together {
+            blocks.reset(together.iter().map(|chunk| chunk.extent.length as usize).sum())?;
+            for Chunk { partition, extent, batches } in together {
                 let body = batches.iter().map(|batch| &batch[..]);
-                blocks.push(Kind::Chunk, self.directory.salt, header_numbers(partition, extent), body);
+                blocks.push(Kind::Chunk, self.directory.salt, header_numbers(*partition, extent), body);
             }
-            when_there_is_room(|| file.write_at(together[0].extent.position, blocks.bytes()))?;
+            when_there_is_room(|| handle.write_at(together[0].extent.position, blocks.bytes()))?;
         }
-        file.sync()?;
+        handle.sync()?;
         if start == 0 { self.directory.disk.sync_folder(FOLDER) } else { Ok(()) }
     }
 
+    fn open(&self, file: SegmentFile) -> Result<Source> {
+        let name = file.name();
+        Ok(Source { file, handle: self.directory.disk.open(&name, Access::Read).at(&name)?, name })
+    }
+
     /// Answers the read if that needs no I/O.
-    pub fn read_cached(&self, read: &ColdRead) -> Option<Batches> {
-        let index = self.indexes.cached(read.segment.file).filter(|index| reaches(index, read))?;
-        select(read, &index, |chunk| self.chunks.get(&(chunk.file, chunk.position)).ok_or(())).ok()
+    pub fn read_cached(&self, ColdRead { query, segment, .. }: &ColdRead) -> Option<Batches> {
+        let index = self.indexes.cached(SegmentFile::of(query.partition, segment))?;
+        let chunks = Some(index.of(query.partition)).filter(|chunks| reaches(chunks, query.offsets.end))?;
+        query.select(chunks, |chunk| self.chunks.get(&(chunk.file, chunk.position)).ok_or(())).ok()
     }
 
     /// Blocks. Every chunk is checked as it comes from the disk, so damage is never served as data.
-    pub fn read(&self, read: &ColdRead) -> Result<Batches> {
-        let (partition, name) = (read.query.partition, file_name(read.query.partition, read.segment.file));
-        let file = self.directory.disk.open(&name, Access::Read).at(&name)?;
-        let index = self.index_for(read, &*file, &name)?;
-        let mut loaded_to = None;
-        let found = select(read, &index, |chunk| {
+    pub fn read(&self, ColdRead { query, segment, sealed }: &ColdRead) -> Result<Batches> {
+        let source = self.open(SegmentFile::of(query.partition, segment))?;
+        let index = self.index_of(&source, query.partition, query.offsets.end, *sealed)?;
+        let (chunks, mut has_read_the_disk) = (index.of(query.partition), false);
+        let found = query.select(chunks, |chunk| {
             self.chunks.get_or_insert_with(&(chunk.file, chunk.position), || {
-                loaded_to = Some(chunk.end_position());
-                self.load_chunk(partition, chunk, &*file, &name)
+                has_read_the_disk = true;
+                self.load_chunk(&source, query.partition, chunk)
             })
         })?;
-        if let Some(position) = loaded_to {
-            file.read_ahead(position, index::covered(&index).saturating_sub(position).min(READ_AHEAD_BYTES));
+        // The kernel's own guess would fetch the chunks of the stripe's other partitions.
+        let ahead = &chunks[chunks.partition_point(|chunk| chunk.base < found.next)..];
+        for chunk in ahead.iter().take(if has_read_the_disk { READ_AHEAD_CHUNKS } else { 0 }) {
+            source.handle.read_ahead(chunk.position, chunk.length);
         }
         Ok(found)
     }
 
-    fn load_chunk(&self, partition: PartitionId, chunk: &Extent, file: &dyn File, name: &str) -> Result<Bytes> {
-        let frame = Bytes::from(file.read_at(chunk.position, chunk.length as usize).at(name)?);
+    fn load_chunk(&self, source: &Source, partition: PartitionId, chunk: &Extent) -> Result<Bytes> {
+        let frame = Bytes::from(source.handle.read_at(chunk.position, chunk.length as usize).at(&source.name)?);
         let header = Header::parse(Kind::Chunk, self.directory.salt, &frame).ok();
         let body = header.filter(|h| h.numbers == header_numbers(partition, chunk)).and_then(|h| h.body(&frame).ok());
         body.filter(|_| frame.len() as u64 == chunk.length).map(|body| frame.slice_ref(body)).ok_or_else(|| {
             let flaw = format!("offsets {} to {} fail their checksum", chunk.base, chunk.end.0 - 1);
-            Error::damaged(name, chunk.position, flaw)
+            Error::damaged(&source.name, chunk.position, flaw)
         })
     }
 
-    /// The segment's index, lengthened from the chunks' headers as far as the read needs.
-    fn index_for(&self, read: &ColdRead, file: &dyn File, name: &str) -> Result<Index> {
-        let (partition, id) = (read.query.partition, read.segment.file);
-        let mut index = self.indexes.load(partition, id);
-        if reaches(&index, read) {
-            return Ok(index);
+    /// The file's index, lengthened from the chunks' headers until it has the partition's offsets up to `end`.
+    fn index_of(&self, source: &Source, partition: PartitionId, end: Offset, sealed: bool) -> Result<Arc<Index>> {
+        let mut shared = self.indexes.load(source.file);
+        if reaches(shared.of(partition), end) {
+            return Ok(shared);
         }
-        let chunks = Index::make_mut(&mut index);
-        while !reaches(chunks, read) {
-            let position = index::covered(chunks);
-            let bytes = file.read_at(position, HEADER_BYTES).at(name)?;
-            let Header { numbers: [_, base, end, max_timestamp, last_append], body_length, .. } =
+        let index = Arc::make_mut(&mut shared);
+        while !reaches(index.of(partition), end) {
+            let (file, position) = (source.file.id, index.covered);
+            let bytes = source.handle.read_at(position, HEADER_BYTES).at(&source.name)?;
+            let Header { numbers: [owner, base, end, max_timestamp, last_append], body_length, .. } =
                 Header::parse(Kind::Chunk, self.directory.salt, &bytes)
-                    .map_err(|_| Error::damaged(name, position, "a chunk's header fails its checksum"))?;
+                    .map_err(|_| Error::damaged(&source.name, position, "a chunk's header fails its checksum"))?;
             let (base, end, length) = (Offset(base), Offset(end), frame::padded(body_length) as u64);
             let (max_timestamp, last_append) = (max_timestamp as i64, last_append as i64);
-            chunks.push(Extent { file: id, position, length, base, end, max_timestamp, last_append });
+            index.push(PartitionId(owner), Extent { file, position, length, base, end, max_timestamp, last_append });
         }
-        if read.sealed && index::covered(chunks) >= read.segment.length {
-            self.indexes.save(partition, id, chunks);
+        if sealed {
+            self.indexes.save(source.file, index);
         }
-        self.indexes.remember(id, index.clone());
-        Ok(index)
+        self.indexes.remember(source.file, shared.clone());
+        Ok(shared)
     }
 
     /// Whether a chunk of the last commit reached the disk whole. If so, it is now durable.
     pub(super) fn confirm(&self, partition: PartitionId, chunk: &Extent) -> Result<bool> {
-        let name = file_name(partition, chunk.file);
-        let file = self.directory.disk.open(&name, Access::Read).at(&name);
-        match file.and_then(|file| self.load_chunk(partition, chunk, &*file, &name).and_then(|_| file.sync().at(&name)))
-        {
+        let checked = self.open(SegmentFile::of(partition, chunk)).and_then(|source| {
+            self.load_chunk(&source, partition, chunk)?;
+            source.handle.sync().at(&source.name)
+        });
+        match checked {
             Ok(()) => Ok(true),
             Err(error) if error.is_missing() || matches!(error, Error::Damaged { .. }) => Ok(false),
             Err(error) => Err(error),
         }
     }
 
-    pub(super) fn remove(&self, partition: PartitionId, file: FileId) -> Result<()> {
-        self.indexes.forget(file);
-        [index::file_name(partition, file), file_name(partition, file)].iter().try_for_each(|name| {
+    /// Gives back the space of a segment that is no longer part of the log. A failure loses nothing, so it is logged.
+    pub(super) fn release(&self, Removal { partition, segment, is_last_in_file }: Removal) {
+        let file = SegmentFile::of(partition, &segment);
+        if let Err(error) = if is_last_in_file { self.remove(file) } else { self.punch_out(partition, &segment) } {
+            tracing::warn!(%error, "cannot free a segment's space");
+        }
+    }
+
+    /// Frees one partition's chunks in a file that others still use. Their headers stay, for rebuilding the index.
+    fn punch_out(&self, partition: PartitionId, segment: &Extent) -> Result<()> {
+        let source = self.open(SegmentFile::of(partition, segment))?;
+        let index = self.index_of(&source, partition, segment.end, true)?;
+        let handle = self.directory.disk.open(&source.name, Access::Write).at(&source.name)?;
+        let mut bodies = index.of(partition).iter().filter(|chunk| chunk.length > BLOCK as u64);
+        bodies
+            .try_for_each(|chunk| handle.punch(chunk.position + BLOCK as u64, chunk.length - BLOCK as u64))
+            .at(&source.name)
+    }
+
+    fn remove(&self, file: SegmentFile) -> Result<()> {
+        self.indexes.take(file);
+        [file.index_name(), file.name()].iter().try_for_each(|name| {
             self.directory
                 .disk
                 .remove(name)
@@ -171,51 +229,11 @@ impl Segments {
     }
 
     /// Removes the files that a crash left behind: begun for a commit that was cut, or dropped but not yet unlinked.
-    pub(super) fn remove_all_but(&self, kept: &HashSet<FileId>) -> Result<()> {
-        let mut removed = false;
-        for name in self.directory.disk.list(FOLDER).at(FOLDER)? {
-            let ids = name.split_once('.').and_then(|(stem, _)| stem.split_once('-'));
-            let ids = ids.and_then(|(partition, file)| partition.parse().ok().zip(file.parse().ok()));
-            if let Some((partition, file)) = ids.filter(|&(_, file)| !kept.contains(&FileId(file))) {
-                self.remove(PartitionId(partition), FileId(file))?;
-                removed = true;
-            }
-        }
-        if removed { self.directory.disk.sync_folder(FOLDER).at(FOLDER) } else { Ok(()) }
+    pub(super) fn remove_orphans(&self, is_in_use: impl Fn(FileId) -> bool) -> Result<()> {
+        let names = self.directory.disk.list(FOLDER).at(FOLDER)?;
+        let orphans: Vec<_> =
+            names.iter().filter_map(|name| SegmentFile::named(name)).filter(|file| !is_in_use(file.id)).collect();
+        orphans.iter().try_for_each(|&file| self.remove(file))?;
+        if orphans.is_empty() { Ok(()) } else { self.directory.disk.sync_folder(FOLDER).at(FOLDER) }
     }
-}
-
-fn reaches(index: &[Extent], read: &ColdRead) -> bool {
-    index.last().is_some_and(|chunk| chunk.end >= read.query.offsets.end)
-}
-
-/// Picks the query's batches from the chunks that `load` gives. It begins no chunk that it could use little of.
-fn select<E>(
-    ColdRead { query, .. }: &ColdRead,
-    index: &[Extent],
-    mut load: impl FnMut(&Extent) -> std::result::Result<Bytes, E>,
-) -> std::result::Result<Batches, E> {
-    let mut found = Batches::starting(query);
-    let ahead = &index[index.partition_point(|chunk| chunk.end <= query.offsets.start)..];
-    let wanted = ahead.iter().take_while(|chunk| chunk.base < query.offsets.end);
-    for chunk in wanted.skip_while(|chunk| chunk.max_timestamp < query.since) {
-        if found.size > 0 && found.size + chunk.length as usize / 2 > query.max_bytes {
-            return Ok(found);
-        }
-        let (batches, mut taken, mut stopped) = (load(chunk)?, 0..0, false);
-        while !stopped && let Some(batch) = Batch::first(&batches[taken.end..]) {
-            let end = taken.end + batch.bytes().len();
-            match found.offer(query, batch) {
-                Verdict::Skip => taken = end..end,
-                Verdict::Take => taken.end = end,
-                Verdict::Stop => stopped = true,
-            }
-        }
-        found.runs.extend((!taken.is_empty()).then(|| batches.slice(taken)));
-        if stopped && found.size > 0 {
-            return Ok(found);
-        }
-    }
-    found.next = found.next.max(query.offsets.end);
-    Ok(found)
 }

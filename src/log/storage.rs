@@ -51,7 +51,7 @@ impl Storage {
             let (done, outcomes) = mpsc::channel();
             for write in writes {
                 let (segments, done) = (self.segments.clone(), done.clone());
-                self.workers.run(Line::Segment(write.partition), move |blocks| {
+                self.workers.run(Line::Segment(write.stripe), move |blocks| {
                     _ = done.send(segments.write(&write, blocks));
                 });
             }
@@ -63,15 +63,18 @@ impl Storage {
 
         for flush in flushes {
             let segments = self.segments.clone();
-            self.in_background(Line::Segment(flush.partition), move |blocks| {
+            self.in_background(Line::Segment(flush.stripe), move |blocks| {
                 segments.write(&flush, blocks)?;
-                Ok(flush.chunks.last().map(|chunk| Finished::Flush(flush.partition, chunk.extent.end)))
+                Ok(Some(Finished::Flush(
+                    flush.chunks.iter().map(|chunk| (chunk.partition, chunk.extent.end)).collect(),
+                )))
             });
         }
         if !removals.is_empty() {
             let segments = self.segments.clone();
             self.in_background(Line::Chores, move |_| {
-                removals.into_iter().try_for_each(|(partition, file)| segments.remove(partition, file)).map(|()| None)
+                removals.into_iter().for_each(|removal| segments.release(removal));
+                Ok(None)
             });
         }
         if let Some(image) = image {

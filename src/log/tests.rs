@@ -54,6 +54,11 @@ struct Rig {
     acknowledged: [usize; PARTITIONS],
 }
 
+/// The first two share a stripe.
+fn id(partition: u64) -> PartitionId {
+    PartitionId(partition * Stripe::WIDTH / 2)
+}
+
 fn reopen(disk: &FailingDisk) -> Result<Opened<Counts>> {
     open(Arc::new(disk.clone()), Limits::TINY, Threads::None)
 }
@@ -68,7 +73,7 @@ impl Rig {
         self.now += 1;
         let mut builder = BatchBuilder::default();
         builder.push(self.now, None, Some(&vec![self.now as u8; size]), Headers::default());
-        self.open.log.append(PartitionId(partition), builder.finish().unwrap(), self.now, ROLL);
+        self.open.log.append(id(partition), builder.finish().unwrap(), self.now, ROLL);
         self.open.log.journal(&partition);
         self.open.state.replay(&[partition as u8]).unwrap();
         self.appended[partition as usize].push((self.now, size));
@@ -109,22 +114,19 @@ impl Rig {
     }
 
     fn read_all(&self, partition: u64) -> Result<Vec<(Timestamp, usize)>> {
-        let Bounds { start, end, .. } = self.open.log.bounds(PartitionId(partition));
-        self.read(Query::new(PartitionId(partition), start..end, 7000))
+        let Bounds { start, end, .. } = self.open.log.bounds(id(partition));
+        self.read(Query::new(id(partition), start..end, 7000))
     }
 
     fn check(&self) {
         for (partition, expected) in (0..).zip(&self.appended) {
-            let Bounds { start, end, .. } = self.open.log.bounds(PartitionId(partition));
+            let Bounds { start, end, .. } = self.open.log.bounds(id(partition));
             let expected = &expected[start.0 as usize..];
             assert_eq!(self.read_all(partition).unwrap(), expected);
             assert_eq!(self.open.state.0.get(&partition).copied().unwrap_or(0), end.0);
             let later = &expected[expected.len() / 2..];
             if let Some(&(since, _)) = later.first() {
-                assert_eq!(
-                    self.read(Query { since, ..Query::new(PartitionId(partition), start..end, 0) }).unwrap(),
-                    later
-                );
+                assert_eq!(self.read(Query { since, ..Query::new(id(partition), start..end, 0) }).unwrap(), later);
             }
         }
     }
@@ -143,7 +145,7 @@ impl Rig {
         });
         self.disk.revive();
         for (partition, appended) in self.appended.iter_mut().enumerate() {
-            let end = self.open.log.bounds(PartitionId(partition as u64)).end.0 as usize;
+            let end = self.open.log.bounds(id(partition as u64)).end.0 as usize;
             assert!(end >= self.acknowledged[partition], "an acknowledged record was lost");
             appended.truncate(end);
             // Readers may see it now, so it must stay.
@@ -198,7 +200,7 @@ proptest! {
                 Step::Collect => rig.collect_background_work().unwrap(),
                 Step::Checkpoint => rig.open.log.request_checkpoint(),
                 Step::Trim(partition, age) => {
-                    let (log, id) = (&mut rig.open.log, PartitionId(partition));
+                    let (log, id) = (&mut rig.open.log, id(partition));
                     log.advance_start(id, log.retained_from(id, Keep { since: rig.now - age, bytes: u64::MAX }));
                     log.reclaim(id, |_| false);
                 }

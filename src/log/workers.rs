@@ -2,9 +2,9 @@
 
 use std::{sync::mpsc, thread};
 
-use super::{PartitionId, frame::Blocks};
+use super::{Stripe, frame::Blocks};
 
-const SEGMENT_WRITERS: usize = 8;
+const SEGMENT_WRITERS: usize = 4;
 
 type Job = Box<dyn FnOnce(&mut Blocks) + Send>;
 
@@ -18,7 +18,7 @@ pub enum Threads {
 /// Jobs in one line run in order.
 #[derive(Clone, Copy)]
 pub enum Line {
-    Segment(PartitionId),
+    Segment(Stripe),
     /// Checkpoints and removals.
     Chores,
 }
@@ -39,7 +39,7 @@ impl Workers {
             return job(&mut Blocks::default());
         }
         let (place, name) = match line {
-            Line::Segment(partition) => (partition.0 as usize % SEGMENT_WRITERS, "weir-segments"),
+            Line::Segment(stripe) => (stripe.0 as usize % SEGMENT_WRITERS, "weir-segments"),
             Line::Chores => (SEGMENT_WRITERS, "weir-chores"),
         };
         let (jobs, _) = self.lines[place].get_or_insert_with(|| {

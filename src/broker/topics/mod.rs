@@ -20,7 +20,10 @@ pub(super) use watchers::Watchers;
 
 use super::{Broker, Change, State, names};
 pub use crate::config::PARTITIONS_MAX;
-use crate::{log::PartitionId, record::Offset};
+use crate::{
+    log::{PartitionId, Stripe},
+    record::Offset,
+};
 
 /// The most partitions in all that Kafka clients may ask for.
 pub const ALL_PARTITIONS_MAX: usize = 1_000_000;
@@ -28,7 +31,7 @@ pub const ALL_PARTITIONS_MAX: usize = 1_000_000;
 /// Holds what is sent straight to exclusive queues, which keep no topic.
 pub(super) const TRANSIT: TopicId = TopicId(0);
 /// Holds the pages of long queues.
-pub(super) const PAGES: PartitionId = PartitionId(1);
+pub(super) const PAGES: PartitionId = PartitionId(Stripe::WIDTH);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TopicId(pub u64);
@@ -126,8 +129,12 @@ impl State {
             }
             TopicChange::Grown { topic, partitions } => {
                 for index in self.topics[&topic].partitions.len() as u32..partitions {
-                    let (id, producers) = (PartitionId(self.next.partition), Producers::default());
-                    self.next.partition += 1;
+                    // Only partitions of one topic share a stripe, so that its files have one retention.
+                    let neighbour =
+                        self.topics[&topic].partitions.last().filter(|_| u64::from(index) % Stripe::WIDTH > 0);
+                    let id = PartitionId(neighbour.map_or(self.next.stripe * Stripe::WIDTH, |last| last.0 + 1));
+                    self.next.stripe += u64::from(neighbour.is_none());
+                    let producers = Producers::default();
                     self.partitions.insert(id, Partition { topic, index, producers, unrouted: VecDeque::new() });
                     self.topics.row(&topic).partitions.push(id);
                     self.add_route_cursors(id);

@@ -203,6 +203,10 @@ impl File for Handle {
         Ok(())
     }
 
+    fn punch(&self, position: u64, length: u64) -> io::Result<()> {
+        self.write_at(position, &vec![0; length as usize])
+    }
+
     fn truncate(&self, size: u64) -> io::Result<()> {
         self.disk.changing()?.files[self.file].now.resize(size as usize, 0);
         Ok(())

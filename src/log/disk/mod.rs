@@ -47,6 +47,8 @@ pub trait File: Send {
     /// Hints that this part will be read soon.
     fn read_ahead(&self, position: u64, length: u64);
     fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Frees a part of the file, which then reads as zeros.
+    fn punch(&self, position: u64, length: u64) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// Never retried: after a failure the kernel may already have dropped the data.
     fn sync(&self) -> io::Result<()>;

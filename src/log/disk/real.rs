@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::{buffer::spare_capacity, io::retry_on_intr};
+use rustix::{buffer::spare_capacity, fs::FallocateFlags, io::retry_on_intr};
 
 use super::{Access, Disk, File, Space};
 use crate::log::{Error, Result, error::AtFile};
@@ -110,6 +110,10 @@ impl File for fs::File {
 
     fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
         self.write_all_at(bytes, position)
+    }
+
+    fn punch(&self, position: u64, length: u64) -> io::Result<()> {
+        Ok(rustix::fs::fallocate(self, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, position, length)?)
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
