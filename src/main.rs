@@ -46,6 +46,9 @@ enum LogFormat {
 }
 
 fn main() -> ExitCode {
+    // The allocator turns huge pages off for the whole process, to keep its own memory small. The log asks for them for
+    // its few write buffers. If this is refused, writes are only slower.
+    _ = rustix::thread::disable_transparent_huge_pages(false);
     match run(Arguments::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -142,8 +142,14 @@ impl Session {
             Method::TxCommit => self.commit(number).await.map(|()| false)?,
             Method::TxRollback => self.channel(number).roll_back().map(|()| false)?,
             Method::CancelOk => true,
-            Method::AccessRequest => return Ok(self.reply(number, &Reply::AccessOk)),
-            Method::ChannelFlow { active: true } => return Ok(self.reply(number, &Reply::FlowOk)),
+            Method::AccessRequest => {
+                self.reply(number, &Reply::AccessOk);
+                return Ok(());
+            }
+            Method::ChannelFlow { active: true } => {
+                self.reply(number, &Reply::FlowOk);
+                return Ok(());
+            }
             Method::ChannelFlow { active: false } => return Err(Code::NotImplemented.because("active=false")),
             Method::ChannelOpen => return Err(Code::ChannelError.because("second 'channel.open' seen")),
             _ => return Err(Code::CommandInvalid.because(format!("unexpected method on channel {number}"))),

@@ -129,7 +129,10 @@ impl Session {
                 let queue = self.find_queue(&broker, number, name)?;
                 match broker.get(queue, &self.errand_bell) {
                     Got::NotYet => {}
-                    Got::Empty => return Ok(self.reply(number, &Reply::GetEmpty)),
+                    Got::Empty => {
+                        self.reply(number, &Reply::GetEmpty);
+                        return Ok(());
+                    }
                     Got::Message { delivery, remaining } => {
                         let timeout = self.before_reading(&mut broker, queue);
                         self.shelf.stock(&broker, delivery.run.partition, delivery.run.offsets());

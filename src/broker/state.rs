@@ -26,17 +26,18 @@ pub enum Change {
 }
 
 /// The numbers of the tables in a checkpoint. A table whose rows change shape takes a new one.
-mod table {
-    pub const NEXT_IDS: u8 = 16;
-    pub const TOPICS: u8 = 17;
-    pub const PARTITIONS: u8 = 18;
-    pub const VHOSTS: u8 = 19;
-    pub const EXCHANGES: u8 = 20;
-    pub const BINDINGS: u8 = 21;
-    pub const QUEUES: u8 = 22;
-    pub const GROUPS: u8 = 23;
-    pub const ROUTES: u8 = 24;
-    pub const OUTLETS: u8 = 25;
+#[repr(u8)]
+enum Table {
+    NextIds = 16,
+    Topics = 17,
+    Partitions = 18,
+    Vhosts = 19,
+    Exchanges = 20,
+    Bindings = 21,
+    Queues = 22,
+    Groups = 23,
+    Routes = 24,
+    Outlets = 25,
 }
 
 /// No id is used twice.
@@ -88,32 +89,32 @@ impl State {
     }
 
     pub fn save(&mut self, image: &mut Image) {
-        image.put(table::NEXT_IDS, &(), Some(&self.next));
-        self.topics.save(table::TOPICS, image);
-        self.partitions.save(table::PARTITIONS, image);
-        self.vhosts.save(table::VHOSTS, image);
-        self.exchanges.save(table::EXCHANGES, image);
-        self.bindings.save(table::BINDINGS, image);
-        self.queues.save(table::QUEUES, image);
-        self.routes.save(table::ROUTES, image);
-        self.outlets.save(table::OUTLETS, image);
-        self.groups.save(table::GROUPS, image);
+        image.put(Table::NextIds as u8, &(), Some(&self.next));
+        self.topics.save(Table::Topics as u8, image);
+        self.partitions.save(Table::Partitions as u8, image);
+        self.vhosts.save(Table::Vhosts as u8, image);
+        self.exchanges.save(Table::Exchanges as u8, image);
+        self.bindings.save(Table::Bindings as u8, image);
+        self.queues.save(Table::Queues as u8, image);
+        self.routes.save(Table::Routes as u8, image);
+        self.outlets.save(Table::Outlets as u8, image);
+        self.groups.save(Table::Groups as u8, image);
     }
 }
 
 impl Replay for State {
     fn load(image: &Image) -> log::Result<Self> {
         let mut state = Self {
-            next: image.single(table::NEXT_IDS)?,
-            topics: Tracked::load(table::TOPICS, image)?,
-            partitions: Tracked::load(table::PARTITIONS, image)?,
-            vhosts: Tracked::load(table::VHOSTS, image)?,
-            exchanges: Tracked::load(table::EXCHANGES, image)?,
-            bindings: Tracked::load(table::BINDINGS, image)?,
-            queues: Tracked::load(table::QUEUES, image)?,
-            routes: Tracked::load(table::ROUTES, image)?,
-            outlets: Tracked::load(table::OUTLETS, image)?,
-            groups: SavedGroups::load(table::GROUPS, image)?,
+            next: image.single(Table::NextIds as u8)?,
+            topics: Tracked::load(Table::Topics as u8, image)?,
+            partitions: Tracked::load(Table::Partitions as u8, image)?,
+            vhosts: Tracked::load(Table::Vhosts as u8, image)?,
+            exchanges: Tracked::load(Table::Exchanges as u8, image)?,
+            bindings: Tracked::load(Table::Bindings as u8, image)?,
+            queues: Tracked::load(Table::Queues as u8, image)?,
+            routes: Tracked::load(Table::Routes as u8, image)?,
+            outlets: Tracked::load(Table::Outlets as u8, image)?,
+            groups: SavedGroups::load(Table::Groups as u8, image)?,
             ..Self::default()
         };
         state.index_topics();

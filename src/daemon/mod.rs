@@ -35,7 +35,7 @@ use crate::{
 /// How long clients get to take their last replies.
 const CONNECTIONS_DRAIN_TIME: Duration = Duration::from_secs(5);
 /// File descriptors that clients cannot take: for the log, the routes and the admin listener.
-const RESERVED_FILES: u64 = 1024;
+const RESERVED_FILES: u64 = 4096;
 /// Threads for reads that go to the disk.
 const READER_THREADS: usize = 32;
 

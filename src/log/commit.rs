@@ -2,6 +2,7 @@
 
 use std::mem::take;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use serde::Serialize;
 
@@ -23,6 +24,8 @@ pub(super) struct Group {
     /// Partitions whose batches up to an offset are in a segment once the commit is durable.
     pub stored: Vec<(PartitionId, Offset)>,
     pub removals: Vec<Removal>,
+    /// Batches that have left memory, to be freed outside the lock.
+    pub evicted: Vec<Bytes>,
     /// Whether somebody is waiting. Otherwise the group waits for the next `tick`.
     pub urgent: bool,
     /// Whether the commit before holds anything, with no later frame to say that it is whole.
@@ -83,6 +86,7 @@ pub struct Commit {
     /// Batches that the journal holds, copied to their segments while later commits go on.
     pub(super) flushes: Vec<SegmentWrite>,
     pub(super) removals: Vec<Removal>,
+    pub(super) evicted: Vec<Bytes>,
     /// The rows that changed up to this commit.
     pub(super) image: Option<Image>,
     /// Whether the last image may be written once this commit is durable.
@@ -137,6 +141,7 @@ impl Log {
 
     /// Commits what nobody was waiting for, or else records that the last commit is whole.
     pub fn tick(&mut self) {
+        self.group.evicted.clear();
         self.group.urgent |= self.group.follows_unsealed || !self.group.is_empty();
     }
 
@@ -181,13 +186,13 @@ impl Log {
             self.checkpointing = Checkpointing::Writing;
         }
 
-        let Group { content, stored, removals, .. } = take(&mut self.group);
+        let Group { content, stored, removals, evicted, .. } = take(&mut self.group);
         self.group.follows_unsealed = follows_unsealed;
         let chunks = writes.iter().chain(&flushes).flat_map(|write| &write.chunks);
         let bytes = framed + chunks.map(|chunk| chunk.extent.length).sum::<u64>();
         let receipt = Receipt { id: self.next_commit, appended, bytes, stored };
         self.next_commit = self.next_commit.next();
-        Some(Commit { content, writes, flushes, removals, image, completes_image, receipt })
+        Some(Commit { content, writes, flushes, removals, evicted, image, completes_image, receipt })
     }
 
     fn write_large_appends(&mut self, touched: &[PartitionId]) -> Vec<SegmentWrite> {

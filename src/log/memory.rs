@@ -198,7 +198,7 @@ impl Log {
 
     pub(super) fn evict(&mut self, id: PartitionId, until: Offset) {
         if let Some(partition) = self.partitions.get_unsaved(&id) {
-            self.weights.cached -= partition.evict(until);
+            self.weights.cached -= partition.evict(until, &mut self.group.evicted);
         }
     }
 

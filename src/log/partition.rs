@@ -176,10 +176,11 @@ impl Partition {
         false
     }
 
-    /// Lets the batches before `offset` leave memory, and returns their weight.
-    pub fn evict(&mut self, offset: Offset) -> usize {
+    /// Moves the batches before `offset` to `evicted`, and returns their weight.
+    pub fn evict(&mut self, offset: Offset, evicted: &mut Vec<Bytes>) -> usize {
         let count = self.tail.iter().take_while(|recent| recent.end <= offset).count();
-        let weight = self.tail.drain(..count).map(|recent| recent.weight()).sum();
+        let weight = self.tail.range(..count).map(Recent::weight).sum();
+        evicted.extend(self.tail.drain(..count).map(|recent| recent.bytes));
         if self.tail.capacity() > 4 * self.tail.len() {
             self.tail.shrink_to(2 * self.tail.len());
         }

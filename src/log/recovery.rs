@@ -113,6 +113,7 @@ impl Log {
             }
             if let Entry::Flushed(chunk) | Entry::Written(chunk) = entry {
                 self.evict(id, chunk.end);
+                self.group.evicted.clear();
             }
         }
         self.journalled += commit.after.position - commit.place.position;

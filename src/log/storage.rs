@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Commit, CommitId, Finished, Image, Receipt, Result, Segments, Threads,
+    Commit, CommitId, Finished, Image, Receipt, Result, Segments, Stripe, Threads,
     checkpoint::{Chain, Mark},
     directory::Directory,
     disk::Space,
@@ -17,6 +17,9 @@ use super::{
     journal::{Content, Journal, Place},
     workers::{Line, Workers},
 };
+
+/// Freeing a batch that has gone cold takes a while, so another thread does it when there are more than this.
+const FREED_HERE_MAX: usize = 64;
 
 pub struct Storage {
     directory: Directory,
@@ -46,7 +49,10 @@ impl Storage {
 
     /// Returns once the commit is durable. Work that it leaves in the background unparks this thread as it ends.
     pub fn commit(&mut self, commit: Commit) -> Result<Receipt> {
-        let Commit { content, writes, flushes, removals, image, completes_image, receipt } = commit;
+        let Commit { content, writes, flushes, removals, evicted, image, completes_image, receipt } = commit;
+        if evicted.len() > FREED_HERE_MAX {
+            self.workers.run(Line::Segment(Stripe(0)), |_| drop(evicted));
+        }
         let side_by_side = (!writes.is_empty()).then(|| {
             let (done, outcomes) = mpsc::channel();
             for write in writes {
