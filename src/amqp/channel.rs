@@ -48,6 +48,13 @@ pub enum Step<'a> {
     Call(MethodId, Method<'a>),
 }
 
+fn out_of_place(Frame { kind, channel, .. }: Frame<'_>) -> Fault {
+    match kind {
+        HEADER | BODY | HEARTBEAT => Code::UnexpectedFrame.because(format!("type {kind} on channel {channel}")),
+        _ => Code::FrameError.because(format!("type {kind}: unknown_frame")),
+    }
+}
+
 impl Session {
     pub fn channel(&mut self, number: u16) -> &mut Channel {
         self.channels.get_mut(&number).expect("the channel is open")
@@ -67,8 +74,7 @@ impl Session {
             return match (kind, number) {
                 (HEARTBEAT, 0) => Ok(Step::Done),
                 (METHOD, _) => Ok(Step::Call(id, parse()?)),
-                _ => Err(Code::UnexpectedFrame
-                    .because(format!("frame of type {kind} on channel {number}, which is not open"))),
+                _ => Err(out_of_place(frame)),
             };
         };
         match kind {
@@ -84,7 +90,7 @@ impl Session {
                 method => return Ok(Step::Call(id, method)),
             },
             HEADER | BODY => self.gathered.add_content(number, channel, frame, &self.terms, self.now)?,
-            _ => return Err(Code::FrameError.because(format!("frame of type {kind} on channel {number}"))),
+            _ => return Err(out_of_place(frame)),
         }
         Ok(Step::Done)
     }
@@ -99,8 +105,11 @@ impl Session {
                 self.reply(0, &Reply::Ok(CONNECTION_CLOSE));
                 return Err(End::Closed);
             }
-            (Method::ChannelOpen, None) if number > self.terms.channel_max => {
-                let why = format!("channel {number} is past the negotiated channel_max of {}", self.terms.channel_max);
+            // A login by password never expires, so there is nothing to renew. RabbitMQ answers the same.
+            (Method::Connection(ConnectionMethod::UpdateSecret), None) if number == 0 => self.reply(0, &Reply::Ok(id)),
+            (Method::ChannelOpen, None) if self.channels.len() >= self.terms.channel_max.into() => {
+                let most = self.terms.channel_max;
+                let why = format!("number of channels opened ({most}) has reached the negotiated channel_max ({most})");
                 return Err(Code::NotAllowed.because(why).into());
             }
             (Method::ChannelOpen, None) if number > 0 => {
@@ -119,7 +128,7 @@ impl Session {
             }
             (_, Some(true)) => {}
             (_, None) if number == 0 => {
-                return Err(Code::CommandInvalid.because("unexpected method on channel 0").into());
+                return Err(Code::ChannelError.because("unexpected method in connection state running").into());
             }
             (_, None) => return Err(Code::ChannelError.because("expected 'channel.open'").into()),
             (method, Some(false)) => self.call_on_open_channel(number, id, method).await?,

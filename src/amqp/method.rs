@@ -1,5 +1,7 @@
 //! The methods that a client sends, borrowed from their frames.
 
+use std::borrow::Cow;
+
 use super::fault::{Code, Fault};
 use crate::{
     broker::queues::Outcome,
@@ -69,17 +71,18 @@ pub enum ConnectionMethod<'a> {
     StartOk { properties: Table<'a>, mechanism: &'a [u8], response: &'a [u8] },
     TuneOk { channel_max: u16, frame_max: u32, heartbeat: u16 },
     Open { vhost: &'a str },
+    UpdateSecret,
     Close,
     CloseOk,
 }
 
 #[derive(Debug)]
 pub enum Topology<'a> {
-    DeclareExchange { name: &'a str, kind: &'a str, flags: Flags, arguments: Table<'a> },
-    DeleteExchange { name: &'a str, if_unused: bool },
-    DeclareQueue { name: &'a str, flags: Flags, arguments: Table<'a> },
+    DeclareExchange { name: Cow<'a, str>, kind: &'a str, flags: Flags, arguments: Table<'a> },
+    DeleteExchange { name: Cow<'a, str>, if_unused: bool },
+    DeclareQueue { name: Cow<'a, str>, flags: Flags, arguments: Table<'a> },
     PurgeQueue { name: &'a str },
-    DeleteQueue { name: &'a str, if_unused: bool, if_empty: bool },
+    DeleteQueue { name: Cow<'a, str>, if_unused: bool, if_empty: bool },
     Bind(Link<'a>),
     Unbind(Link<'a>),
 }
@@ -95,9 +98,9 @@ pub struct Flags {
 
 #[derive(Debug)]
 pub struct Link<'a> {
-    pub destination: &'a str,
+    pub destination: Cow<'a, str>,
     pub to_queue: bool,
-    pub source: &'a str,
+    pub source: Cow<'a, str>,
     pub key: &'a [u8],
     pub arguments: Table<'a>,
 }
@@ -127,7 +130,7 @@ fn bits<const N: usize>(from: &mut Reader<'_>) -> Result<[bool; N], Fault> {
 }
 
 pub fn text(bytes: &[u8]) -> Result<&str, Fault> {
-    str::from_utf8(bytes).map_err(|_| Code::SyntaxError.because("a name is not UTF-8"))
+    str::from_utf8(bytes).map_err(|_| Code::FrameError.because("a name is not UTF-8"))
 }
 
 fn name<'a>(from: &mut Reader<'a>) -> Result<&'a str, Fault> {
@@ -138,6 +141,12 @@ fn name<'a>(from: &mut Reader<'a>) -> Result<&'a str, Fault> {
 fn first_name<'a>(from: &mut Reader<'a>) -> Result<&'a str, Fault> {
     from.u16()?;
     name(from)
+}
+
+/// RabbitMQ drops line breaks from a name that is declared, deleted or bound, and from no other.
+fn one_line(name: &str) -> Cow<'_, str> {
+    const BREAKS: [char; 2] = ['\n', '\r'];
+    if name.contains(BREAKS) { name.replace(BREAKS, "").into() } else { name.into() }
 }
 
 impl<'a> Method<'a> {
@@ -202,6 +211,7 @@ impl<'a> ConnectionMethod<'a> {
             (_, 11) => Self::StartOk { properties: from.table()?, mechanism: from.short()?, response: from.long()? },
             (_, 31) => Self::TuneOk { channel_max: from.u16()?, frame_max: from.u32()?, heartbeat: from.u16()? },
             (_, 40) => Self::Open { vhost: name(from)? },
+            (_, 70) => Self::UpdateSecret,
             CONNECTION_CLOSE => Self::Close,
             CONNECTION_CLOSE_OK => Self::CloseOk,
             _ => return Err(unknown(id)),
@@ -214,30 +224,32 @@ impl<'a> Topology<'a> {
     fn parse(id: MethodId, from: &mut Reader<'a>) -> Result<(Self, bool), Fault> {
         let (first, to_queue) = (first_name(from)?, id.0 == 50);
         let link = |from: &mut Reader<'a>, has_bits: bool| {
-            let (source, key) = (name(from)?, from.short()?);
+            let (source, key) = (one_line(name(from)?), from.short()?);
             let no_wait = has_bits && bits::<1>(from)?[0];
-            Ok::<_, Fault>((Link { destination: first, to_queue, source, key, arguments: from.table()? }, no_wait))
+            Ok::<_, Fault>((
+                Link { destination: one_line(first), to_queue, source, key, arguments: from.table()? },
+                no_wait,
+            ))
         };
         Ok(match id {
             (40, 10) => {
                 let (kind, [passive, durable, auto_delete, internal, no_wait]) = (name(from)?, bits(from)?);
                 let flags = Flags { passive, durable, auto_delete, internal, ..Flags::default() };
-                (Self::DeclareExchange { name: first, kind, flags, arguments: from.table()? }, no_wait)
+                (Self::DeclareExchange { name: one_line(first), kind, flags, arguments: from.table()? }, no_wait)
             }
-            (40, 20) => {
-                bits(from).map(|[if_unused, no_wait]| (Self::DeleteExchange { name: first, if_unused }, no_wait))?
-            }
+            (40, 20) => bits(from)
+                .map(|[if_unused, no_wait]| (Self::DeleteExchange { name: one_line(first), if_unused }, no_wait))?,
             (40, 30) | (50, 20) => link(from, true).map(|(link, no_wait)| (Self::Bind(link), no_wait))?,
             (40, 40) | (50, 50) => link(from, !to_queue).map(|(link, no_wait)| (Self::Unbind(link), no_wait))?,
             (50, 10) => {
                 let [passive, durable, exclusive, auto_delete, no_wait] = bits(from)?;
                 let flags = Flags { passive, durable, exclusive, auto_delete, ..Flags::default() };
-                (Self::DeclareQueue { name: first, flags, arguments: from.table()? }, no_wait)
+                (Self::DeclareQueue { name: one_line(first), flags, arguments: from.table()? }, no_wait)
             }
             (50, 30) => (Self::PurgeQueue { name: first }, bits::<1>(from)?[0]),
             (50, 40) => {
                 let [if_unused, if_empty, no_wait] = bits(from)?;
-                (Self::DeleteQueue { name: first, if_unused, if_empty }, no_wait)
+                (Self::DeleteQueue { name: one_line(first), if_unused, if_empty }, no_wait)
             }
             _ => return Err(unknown(id)),
         })

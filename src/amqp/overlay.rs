@@ -15,9 +15,7 @@ pub fn lay_over(encoded: &[u8], overlay: Option<&Overlay>, returns: Option<u32>)
     if let Some(Overlay { deaths, first_death: (queue, reason, exchange), .. }) = overlay {
         let tables: Vec<_> = deaths.iter().map(describe).collect();
         added.push_array("x-death", tables.iter().map(|table| Value::Table(table.view())));
-        if own.get("x-first-death-reason").is_none() {
-            summarize(&mut added, "first", queue, *reason, exchange);
-        }
+        summarize(&mut added, "first", queue, *reason, exchange);
         summarize(&mut added, "last", &deaths[0].queue, deaths[0].reason, &deaths[0].exchange);
         // Or it would expire again.
         properties.set_text(Property::Expiration, None);
@@ -25,9 +23,7 @@ pub fn lay_over(encoded: &[u8], overlay: Option<&Overlay>, returns: Option<u32>)
     if let Some(returns) = returns {
         added.push("x-delivery-count", Value::Integer(returns.into()));
     }
-    let is_readdressed = overlay.is_some_and(|overlay| overlay.routing_key.is_some());
-    let kept =
-        own.fields().filter(|field| added.view().get(field.name).is_none() && !(is_readdressed && field.name == b"CC"));
+    let kept = own.fields().filter(|field| added.view().get(field.name).is_none());
     let headers: OwnedTable = kept.chain(added.view().fields()).collect();
     properties.set_headers(headers.view());
     properties.encode()

@@ -12,7 +12,7 @@ use crate::{
     broker::{
         Broker, Refusal,
         exchanges::{Binding, ExchangeSpec, Target},
-        names::Name,
+        names::{GENERATED_QUEUE_PREFIX, Name},
         queues::{QueueId, QueueSpec},
     },
     record::table::Table,
@@ -30,8 +30,8 @@ enum Done {
 type Lasting = bool;
 
 /// Removing what is not there succeeds.
-fn unless_absent<T>(found: Result<T, Fault>) -> Result<Option<T>, Fault> {
-    found.map(Some).or_else(|fault| if fault.code == Code::NotFound { Ok(None) } else { Err(fault) })
+fn unless_absent<T>(found: Result<T, Refusal>) -> Result<Option<T>, Refusal> {
+    found.map(Some).or_else(|refusal| if matches!(refusal, Refusal::NotFound(_)) { Ok(None) } else { Err(refusal) })
 }
 
 fn lasts(broker: &Broker, queue: QueueId) -> Lasting {
@@ -70,7 +70,7 @@ impl Session {
         let vhost = &*self.terms.vhost;
         Ok(match method {
             Topology::DeclareExchange { name, flags: Flags { passive: true, .. }, .. } => {
-                broker.find_exchange(vhost, name).map(|_| (Done::Plain, false))?
+                broker.find_exchange(vhost, &name).map(|_| (Done::Plain, false))?
             }
             Topology::DeclareExchange {
                 name,
@@ -79,7 +79,7 @@ impl Session {
                 arguments,
             } => {
                 let unknown = || Code::PreconditionFailed.because(format!("unknown exchange type '{kind}'"));
-                let (name, kind) = (Name::exchange(vhost, name), ExchangeKind::named(kind).ok_or_else(unknown)?);
+                let (name, kind) = (Name::exchange(vhost, &name), ExchangeKind::named(kind).ok_or_else(unknown)?);
                 broker.declare_exchange(ExchangeSpec {
                     name,
                     kind,
@@ -91,19 +91,19 @@ impl Session {
                 (Done::Plain, durable)
             }
             Topology::DeleteExchange { name, if_unused } => {
-                broker.delete_exchange(vhost, name, if_unused).map(|()| (Done::Plain, true))?
+                broker.delete_exchange(vhost, &name, if_unused).map(|()| (Done::Plain, true))?
             }
             Topology::DeclareQueue { name, .. } if name.starts_with(REPLY_TO) => {
                 // Servers ask in this way whether a requester is still there, and frameworks whether the feature is.
                 let is_there =
-                    name == REPLY_TO || !matches!(broker.find_queue(vhost, name, None), Err(Refusal::NotFound(_)));
+                    name == REPLY_TO || !matches!(broker.find_queue(vhost, &name, None), Err(Refusal::NotFound(_)));
                 if !is_there {
-                    return Err(Code::NotFound.because(format!("no {}", Name::queue(vhost, name))));
+                    return Err(Code::NotFound.because(format!("no {}", Name::queue(vhost, &name))));
                 }
                 (Done::Queue { name: name.into(), messages: 0, consumers: 1 }, false)
             }
             Topology::DeclareQueue { name, flags, arguments } => {
-                let id = self.declare_queue(broker, number, name, flags, arguments)?;
+                let id = self.declare_queue(broker, &name, flags, arguments)?;
                 let queue = broker.queue(id).expect("it has just been declared");
                 let name = queue.spec.name.name.to_string();
                 self.channel(number).last_queue = Some(name.clone());
@@ -117,7 +117,7 @@ impl Session {
                 (Done::Counted(broker.purge_queue(queue)), lasts(broker, queue))
             }
             Topology::DeleteQueue { name, if_unused, if_empty } => {
-                match unless_absent(self.find_queue(broker, number, name))? {
+                match unless_absent(broker.find_queue(vhost, self.queue_name(number, &name)?, Some(self.id)))? {
                     None => (Done::Counted(0), true),
                     Some(queue) => {
                         let lasting = lasts(broker, queue);
@@ -126,10 +126,10 @@ impl Session {
                 }
             }
             Topology::Bind(link) => {
-                let (binding, lasting) = self.binding(broker, number, &link)?;
+                let (binding, lasting) = self.binding(broker, &self.spell_out(number, link)?)?;
                 broker.bind(binding).map(|()| (Done::Plain, lasting))?
             }
-            Topology::Unbind(link) => match unless_absent(self.binding(broker, number, &link))? {
+            Topology::Unbind(link) => match unless_absent(self.binding(broker, &self.spell_out(number, link)?))? {
                 None => (Done::Plain, true),
                 Some((binding, lasting)) => {
                     broker.unbind(binding);
@@ -140,44 +140,58 @@ impl Session {
     }
 
     /// The empty name stands for the queue last declared on the channel.
-    pub fn find_queue(&self, broker: &Broker, number: u16, name: &str) -> Result<QueueId, Fault> {
+    fn queue_name<'a>(&'a self, number: u16, name: &'a str) -> Result<&'a str, Fault> {
         let name = if name.is_empty() { self.channels[&number].last_queue.as_deref() } else { Some(name) };
-        let name = name.ok_or_else(|| Code::NotFound.because("no previously declared queue"))?;
-        Ok(broker.find_queue(&self.terms.vhost, name, Some(self.id))?)
+        name.ok_or_else(|| Code::NotFound.because("no previously declared queue"))
+    }
+
+    pub fn find_queue(&self, broker: &Broker, number: u16, name: &str) -> Result<QueueId, Fault> {
+        Ok(broker.find_queue(&self.terms.vhost, self.queue_name(number, name)?, Some(self.id))?)
     }
 
     fn declare_queue(
         &self,
         broker: &mut Broker,
-        number: u16,
         name: &str,
         flags: Flags,
         arguments: Table<'_>,
     ) -> Result<QueueId, Fault> {
         let Flags { passive, durable, exclusive, auto_delete, .. } = flags;
         if passive {
-            return self.find_queue(broker, number, name).inspect(|&queue| broker.touch(queue));
+            return Ok(broker
+                .find_queue(&self.terms.vhost, name, Some(self.id))
+                .inspect(|&queue| broker.touch(queue))?);
         }
         if name.starts_with("amq.") {
             return Err(Code::AccessRefused.because(format!("queue name '{name}' contains reserved prefix 'amq.*'")));
         }
-        let name = if name.is_empty() { &generated_name("amq.gen-") } else { name };
+        let name = if name.is_empty() { &generated_name(GENERATED_QUEUE_PREFIX) } else { name };
         let (name, arguments) = (Name::queue(&self.terms.vhost, name), arguments.sorted());
         Ok(broker.declare_queue(QueueSpec { name, durable, exclusive, auto_delete, arguments }, Some(self.id))?)
     }
 
-    fn binding(&self, broker: &Broker, number: u16, link: &Link<'_>) -> Result<(Binding, Lasting), Fault> {
-        let (vhost, mut key) = (&self.terms.vhost, link.key);
-        let source = broker.find_exchange(vhost, link.source)?;
+    /// Where the queue's name is empty, an empty key stands for that name too.
+    fn spell_out<'a>(&'a self, number: u16, link: Link<'a>) -> Result<Link<'a>, Fault> {
+        if !link.to_queue || !link.destination.is_empty() {
+            return Ok(link);
+        }
+        let queue = self.queue_name(number, "")?;
+        Ok(Link {
+            destination: queue.into(),
+            key: if link.key.is_empty() { queue.as_bytes() } else { link.key },
+            ..link
+        })
+    }
+
+    fn binding(&self, broker: &Broker, link: &Link<'_>) -> Result<(Binding, Lasting), Refusal> {
+        let vhost = &self.terms.vhost;
+        let source = broker.find_exchange(vhost, &link.source)?;
         let (target, lasting) = if link.to_queue {
-            let queue = self.find_queue(broker, number, link.destination)?;
-            if link.destination.is_empty() && key.is_empty() {
-                key = self.channels[&number].last_queue.as_deref().unwrap_or_default().as_bytes();
-            }
+            let queue = broker.find_queue(vhost, &link.destination, Some(self.id))?;
             (Target::Queue(queue), lasts(broker, queue))
         } else {
-            (Target::Exchange(broker.find_exchange(vhost, link.destination)?), true)
+            (Target::Exchange(broker.find_exchange(vhost, &link.destination)?), true)
         };
-        Ok((Binding::new(source, target, key, link.arguments), lasting))
+        Ok((Binding::new(source, target, link.key, link.arguments), lasting))
     }
 }

@@ -3,6 +3,7 @@
 //! A method decides against the state and emits changes, which are journalled and applied. Recovery applies the same
 //! changes. A listener holds its reply until the commit that has them is durable.
 
+pub mod arguments;
 mod committer;
 mod errands;
 pub mod exchanges;

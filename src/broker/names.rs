@@ -9,6 +9,8 @@ use crate::config::TOPIC_NAME_BYTES_MAX;
 pub use crate::config::is_legal_topic;
 
 pub const DEFAULT_VHOST: &str = "/";
+/// Begins the name of a queue whose client left the naming to the broker.
+pub const GENERATED_QUEUE_PREFIX: &str = "amq.gen-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Noun {

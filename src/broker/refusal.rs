@@ -21,15 +21,18 @@ impl Refusal {
     pub(super) fn unless_same<T: PartialEq + Display>(
         subject: &impl Display,
         setting: &str,
-        received: Option<T>,
-        current: Option<T>,
+        received: T,
+        current: T,
     ) -> Result<(), Self> {
         if received == current {
             return Ok(());
         }
-        let [received, current] = [received, current].map(|value| value.map_or("none".into(), |v| format!("'{v}'")));
-        Err(Self::Precondition(format!(
+        Err(Self::inequivalent(subject, setting, &format!("'{received}'"), &format!("'{current}'")))
+    }
+
+    pub(super) fn inequivalent(subject: &impl Display, setting: &str, received: &str, current: &str) -> Self {
+        Self::Precondition(format!(
             "inequivalent arg '{setting}' for {subject}: received {received} but current is {current}"
-        )))
+        ))
     }
 }

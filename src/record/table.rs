@@ -45,6 +45,31 @@ pub struct Field<'a> {
     encoded: &'a [u8],
 }
 
+impl Field<'_> {
+    /// What RabbitMQ calls the value's type.
+    pub fn type_name(&self) -> &'static str {
+        match self.encoded[1 + self.name.len()] {
+            b't' => "bool",
+            b'b' => "byte",
+            b'B' => "unsignedbyte",
+            b's' => "short",
+            b'u' => "unsignedshort",
+            b'I' => "signedint",
+            b'i' => "unsignedint",
+            b'l' | b'L' => "long",
+            b'f' => "float",
+            b'd' => "double",
+            b'D' => "decimal",
+            b'S' => "longstr",
+            b'x' => "binary",
+            b'T' => "timestamp",
+            b'A' => "array",
+            b'F' => "table",
+            _ => "void",
+        }
+    }
+}
+
 impl<'a> Reader<'a> {
     pub fn table(&mut self) -> Result<Table<'a>, Malformed> {
         Table::parse(self.long()?)
@@ -105,8 +130,12 @@ impl<'a> Table<'a> {
         })
     }
 
+    pub fn field(self, name: impl AsRef<[u8]>) -> Option<Field<'a>> {
+        self.fields().find(|field| field.name == name.as_ref())
+    }
+
     pub fn get(self, name: impl AsRef<[u8]>) -> Option<Value<'a>> {
-        self.fields().find(|field| field.name == name.as_ref()).map(|field| field.value)
+        self.field(name).map(|field| field.value)
     }
 
     pub fn bytes(self) -> &'a [u8] {

@@ -15,12 +15,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Broker, Change, Refusal, State,
+    arguments::Arguments,
     names::{DEFAULT_VHOST, Name},
     queues::QueueId,
     topics::{History, TopicId},
 };
 use crate::{
-    record::table::{OwnedTable, Value},
+    record::table::OwnedTable,
     routing::{Bindings, ExchangeKind},
 };
 
@@ -218,15 +219,16 @@ impl Broker {
 
     /// Makes the exchange and its topic, or checks that the one that exists is the same.
     pub fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<ExchangeId, Refusal> {
-        let (subject, alternate) = (&spec.name, spec.arguments.view().get(ALTERNATE));
+        let subject = &spec.name;
+        let arguments = Arguments { subject, table: spec.arguments.view() };
         refuse_default(&subject.name)?;
         if let Some(id) = self.state.exchange_named(&subject.vhost, &subject.name) {
             let current = &self.state.exchanges[&id].spec;
-            Refusal::unless_same(subject, "type", Some(spec.kind.name()), Some(current.kind.name()))?;
-            Refusal::unless_same(subject, "durable", Some(spec.durable), Some(current.durable))?;
-            Refusal::unless_same(subject, "auto_delete", Some(spec.auto_delete), Some(current.auto_delete))?;
-            Refusal::unless_same(subject, "internal", Some(spec.internal), Some(current.internal))?;
-            Refusal::unless_same(subject, ALTERNATE, alternate, current.arguments.view().get(ALTERNATE))?;
+            Refusal::unless_same(subject, "type", spec.kind.name(), current.kind.name())?;
+            Refusal::unless_same(subject, "durable", spec.durable, current.durable)?;
+            Refusal::unless_same(subject, "auto_delete", spec.auto_delete, current.auto_delete)?;
+            Refusal::unless_same(subject, "internal", spec.internal, current.internal)?;
+            arguments.check_same(ALTERNATE, current.arguments.view())?;
             return Ok(id);
         }
         if subject.name.starts_with("amq.") {
@@ -235,9 +237,7 @@ impl Broker {
                 subject.name
             )));
         }
-        if alternate.is_some_and(|name| !matches!(name, Value::Text(_))) {
-            return Err(Refusal::Precondition(format!("invalid arg '{ALTERNATE}' for {subject}: it must be a string")));
-        }
+        arguments.exchange(ALTERNATE)?;
         let id = self.add_exchange(spec);
         self.topic_of_exchange(id);
         Ok(id)

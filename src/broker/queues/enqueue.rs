@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Move, QueueChange, QueueId, Run, rules::Overflow};
+use super::{Move, QueueChange, QueueId, QueueType, Run, rules::Overflow};
 use crate::{
     broker::{Broker, exchanges::Envelope},
     log::PartitionId,
@@ -86,7 +86,9 @@ impl Broker {
         self.attend_to(id);
         let queue = &self.state.queues[&id];
         let rules = &queue.live.rules;
-        if !rules.is_exceeded(queue.ready() + 1, queue.ready_bytes() + run.bytes()) {
+        // As in RabbitMQ, a quorum queue takes the message that carries it past a limit.
+        let (count, bytes) = if rules.kind == QueueType::Quorum { (0, 0) } else { (1, run.bytes()) };
+        if !rules.is_exceeded(queue.ready() + count, queue.ready_bytes() + bytes) {
             return true;
         }
         if rules.overflow == Overflow::RejectAndDeadLetter && rules.dead_letter_exchange.is_some() {

@@ -109,15 +109,14 @@ impl Broker {
 
     /// Makes the queue, or checks that the one that exists is the same. An exclusive one belongs to `session`.
     pub fn declare_queue(&mut self, spec: QueueSpec, session: Option<SessionId>) -> Result<QueueId, Refusal> {
-        let rules = Rules::new(&spec)?;
         let id = match self.find_queue(&spec.name.vhost, &spec.name.name, session) {
             Err(Refusal::NotFound(_)) => {
-                rules.check_flags(&spec)?;
+                spec.check()?;
                 self.add_queue(spec, session)
             }
             found => {
                 let id = found?;
-                self.state.queues[&id].check_equivalent(&spec, &rules)?;
+                self.state.queues[&id].check_equivalent(&spec)?;
                 id
             }
         };

@@ -5,32 +5,41 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 
 use super::{Queue, QueueSpec, locked};
-use crate::{
-    broker::Refusal,
-    record::table::{Table, Value},
-};
+use crate::broker::{Refusal, arguments::Arguments, names::GENERATED_QUEUE_PREFIX};
 
 /// Ten years, RabbitMQ's limit on any time to live.
 pub const TTL_MILLIS_MAX: i64 = 315_360_000_000;
 const CONSUMER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const QUORUM_DELIVERY_LIMIT: u32 = 20;
 
-/// Declaring a queue again must repeat these. Other arguments belong to the application, and are only stored.
-const COMPARED: [&str; 13] = [
-    "x-expires",
-    "x-message-ttl",
-    "x-dead-letter-exchange",
-    "x-dead-letter-routing-key",
-    "x-dead-letter-strategy",
-    "x-max-length",
-    "x-max-length-bytes",
-    "x-max-priority",
-    "x-overflow",
-    "x-queue-mode",
-    "x-single-active-consumer",
-    "x-delivery-limit",
-    "x-max-age",
-];
+/// The arguments that belong to types of queue. A new queue of another type refuses one, and declaring a queue again
+/// must repeat those of its type. Arguments that are not listed belong to the application, and are only stored.
+const ARGUMENTS: &[(&str, &[QueueType])] = {
+    use QueueType::{Classic, Quorum};
+    &[
+        ("x-expires", &[Classic, Quorum]),
+        ("x-message-ttl", &[Classic, Quorum]),
+        ("x-dead-letter-exchange", &[Classic, Quorum]),
+        ("x-dead-letter-routing-key", &[Classic, Quorum]),
+        ("x-max-length", &[Classic, Quorum]),
+        ("x-max-length-bytes", &[Classic, Quorum]),
+        ("x-overflow", &[Classic, Quorum]),
+        ("x-single-active-consumer", &[Classic, Quorum]),
+        ("x-queue-leader-locator", &[Classic, Quorum]),
+        ("x-max-priority", &[Classic]),
+        ("x-queue-mode", &[Classic]),
+        ("x-queue-version", &[Classic]),
+        ("x-queue-master-locator", &[Classic]),
+        ("x-dead-letter-strategy", &[Quorum]),
+        ("x-delivery-limit", &[Quorum]),
+        ("x-quorum-initial-group-size", &[Quorum]),
+        ("x-max-in-memory-length", &[Quorum]),
+        ("x-max-in-memory-bytes", &[Quorum]),
+        ("x-max-age", &[]),
+        ("x-stream-max-segment-size-bytes", &[]),
+        ("x-initial-cluster-size", &[]),
+    ]
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum QueueType {
@@ -74,109 +83,94 @@ pub struct Rules {
     pub single_active_consumer: bool,
 }
 
-/// Reads arguments, and words its refusals as RabbitMQ does.
-struct Arguments<'a>(&'a QueueSpec, Table<'a>);
-
-impl<'a> Arguments<'a> {
-    fn invalid(&self, name: &str, why: &str) -> Refusal {
-        Refusal::Precondition(format!("invalid arg '{name}' for {}: {why}", self.0.name))
+impl QueueSpec {
+    fn arguments(&self) -> Arguments<'_> {
+        Arguments { subject: &self.name, table: self.arguments.view() }
     }
 
-    fn read<T>(&self, name: &str, parse: impl Fn(Value<'a>) -> Result<T, String>) -> Result<Option<T>, Refusal> {
-        self.1.get(name).map(parse).transpose().map_err(|why| self.invalid(name, &why))
+    fn kind(&self) -> Result<QueueType, Refusal> {
+        // RabbitMQ exports the definition of a queue that named no type with the type `undefined`.
+        if self.arguments.view().get("x-queue-type") == Some("undefined".into()) {
+            return Ok(QueueType::default());
+        }
+        let kinds = [QueueType::Classic, QueueType::Quorum].map(|kind| (kind.name(), kind));
+        Ok(self.arguments().choice("x-queue-type", &kinds)?.unwrap_or_default())
     }
 
-    fn number(&self, name: &str, least: i64, most: i64) -> Result<Option<i64>, Refusal> {
-        self.read(name, |value| match value {
-            Value::Integer(number) if number < least.min(0) => Err(format!("{{value_negative,{number}}}")),
-            Value::Integer(number) if number < least => Err(format!("{{value_zero,{number}}}")),
-            Value::Integer(number) if number > most => Err(format!("{{value_too_large,{number}}}")),
-            Value::Integer(number) => Ok(number),
-            _ => Err("{unacceptable_type}: it must be an integer".into()),
-        })
-    }
+    /// Whether a new queue may be like this.
+    pub(super) fn check(&self) -> Result<(), Refusal> {
+        let (subject, kind, arguments) = (&self.name, self.kind()?, self.arguments());
+        let refuse = |why: String| Err(Refusal::Precondition(why));
+        let module = format!("rabbit_{}_queue", kind.name());
+        let mut foreign = ARGUMENTS.iter().filter(|(_, kinds)| !kinds.contains(&kind));
+        if let Some((name, _)) = foreign.find(|(name, _)| arguments.table.get(name).is_some()) {
+            return refuse(format!("invalid arg '{name}' for {subject} of queue type {module}"));
+        }
+        Rules::new(self)?;
+        check_storage_hints(arguments)?;
 
-    fn text(&self, name: &str) -> Result<Option<&'a [u8]>, Refusal> {
-        self.read(name, |value| match value {
-            Value::Text(text) if text.len() <= 255 => Ok(text),
-            _ => Err("{unacceptable_type}: it must be a string of at most 255 bytes".into()),
-        })
+        // Only a classic queue may be short-lived.
+        if kind == QueueType::Classic {
+            return Ok(());
+        }
+        if subject.name.starts_with(GENERATED_QUEUE_PREFIX) {
+            return refuse(format!("Cannot declare a server-named queue for type {module}"));
+        }
+        let flags =
+            [("auto-delete", self.auto_delete), ("exclusive-owner", self.exclusive), ("non-durable", !self.durable)];
+        let flag = flags.into_iter().find(|&(_, set)| set);
+        flag.map_or(Ok(()), |(flag, _)| refuse(format!("invalid property '{flag}' for {subject}")))
     }
+}
 
-    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Refusal> {
-        self.read(name, |value| {
-            let chosen = choices.iter().find(|(word, _)| value == Value::Text(word.as_bytes()));
-            let words = || choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ");
-            chosen.map(|&(_, choice)| choice).ok_or_else(|| format!("'{value}' is not one of {}", words()))
-        })
-    }
+/// These tell RabbitMQ how and where to store a queue. Here there is nothing to choose: every queue keeps its
+/// messages in the log, and moves a dead letter in one commit.
+fn check_storage_hints(arguments: Arguments<'_>) -> Result<(), Refusal> {
+    arguments.choice("x-queue-mode", &[("default", ()), ("lazy", ())])?;
+    arguments.choice("x-dead-letter-strategy", &[("at-most-once", ()), ("at-least-once", ())])?;
+    let locators = ["client-local", "balanced", "random", "least-leaders"].map(|locator| (locator, ()));
+    arguments.choice("x-queue-leader-locator", &locators)?;
+    arguments.count("x-queue-version", 1, 2)?;
+    arguments.count("x-quorum-initial-group-size", 1, i64::MAX)?;
+    arguments.count("x-max-in-memory-length", 0, i64::MAX)?;
+    arguments.count("x-max-in-memory-bytes", 0, i64::MAX).map(drop)
 }
 
 impl Rules {
     pub fn new(spec: &QueueSpec) -> Result<Self, Refusal> {
-        let arguments = Arguments(spec, spec.arguments.view());
-        let count =
-            |name, least, most| Ok::<_, Refusal>(arguments.number(name, least, most)?.map(|number| number as u64));
-        let kinds = [QueueType::Classic, QueueType::Quorum].map(|kind| (kind.name(), kind));
-        let kind = arguments.choice("x-queue-type", &kinds)?.unwrap_or_default();
+        let (kind, arguments) = (spec.kind()?, spec.arguments());
         let overflows = [
             ("drop-head", Overflow::DropHead),
             ("reject-publish", Overflow::Reject),
-            ("reject-publish-dlx", Overflow::RejectAndDeadLetter),
+            // RabbitMQ's quorum queues lack this mode and use the default, so their publishers expect no nacks.
+            (
+                "reject-publish-dlx",
+                if kind == QueueType::Quorum { Overflow::DropHead } else { Overflow::RejectAndDeadLetter },
+            ),
         ];
-        // Every queue keeps its messages on disk, and moves a dead letter in one commit: both choices are met.
-        arguments.choice("x-queue-mode", &[("default", ()), ("lazy", ())])?;
-        arguments.choice("x-dead-letter-strategy", &[("at-most-once", ()), ("at-least-once", ())])?;
         let rules = Self {
             kind,
-            message_ttl: count("x-message-ttl", 0, TTL_MILLIS_MAX)?,
-            expires: count("x-expires", 1, TTL_MILLIS_MAX)?,
-            max_length: count("x-max-length", 0, i64::MAX)?,
-            max_bytes: count("x-max-length-bytes", 0, i64::MAX)?,
+            message_ttl: arguments.count("x-message-ttl", 0, TTL_MILLIS_MAX)?,
+            expires: arguments.count("x-expires", 1, TTL_MILLIS_MAX)?,
+            max_length: arguments.count("x-max-length", 0, i64::MAX)?,
+            max_bytes: arguments.count("x-max-length-bytes", 0, i64::MAX)?,
             overflow: arguments.choice("x-overflow", &overflows)?.unwrap_or_default(),
-            dead_letter_exchange: arguments
-                .text("x-dead-letter-exchange")?
-                .map(|name| String::from_utf8_lossy(name).into()),
+            dead_letter_exchange: arguments.exchange("x-dead-letter-exchange")?,
             dead_letter_key: arguments.text("x-dead-letter-routing-key")?.map(Bytes::copy_from_slice),
-            delivery_limit: match arguments.number("x-delivery-limit", i64::MIN, i64::MAX)? {
+            delivery_limit: match arguments.integer("x-delivery-limit")? {
                 Some(limit) => limit.try_into().ok(),
                 None => (kind == QueueType::Quorum).then_some(QUORUM_DELIVERY_LIMIT),
             },
-            consumer_timeout: count("x-consumer-timeout", 1, TTL_MILLIS_MAX)?
+            consumer_timeout: arguments
+                .count("x-consumer-timeout", 1, TTL_MILLIS_MAX)?
                 .map_or(CONSUMER_TIMEOUT, Duration::from_millis),
-            max_priority: count("x-max-priority", 0, 255)?.unwrap_or(0) as u8,
-            single_active_consumer: arguments
-                .read("x-single-active-consumer", |value| match value {
-                    Value::Bool(single) => Ok(single),
-                    _ => Err("{unacceptable_type}: it must be a boolean".into()),
-                })?
-                .unwrap_or(false),
+            max_priority: arguments.count("x-max-priority", 0, 255)?.unwrap_or(0) as u8,
+            single_active_consumer: arguments.flag("x-single-active-consumer")?.unwrap_or(false),
         };
         if rules.dead_letter_key.is_some() && rules.dead_letter_exchange.is_none() {
             return Err(arguments.invalid("x-dead-letter-routing-key", "routing_key_but_no_dlx_defined"));
         }
-        let foreign: &[&str] = match kind {
-            QueueType::Classic => &["x-delivery-limit", "x-dead-letter-strategy", "x-max-age"],
-            QueueType::Quorum => &["x-max-priority", "x-queue-mode", "x-max-age"],
-        };
-        match foreign.iter().find(|name| arguments.1.get(name).is_some()) {
-            None => Ok(rules),
-            Some(name) => Err(Refusal::Precondition(format!(
-                "invalid arg '{name}' for {} of queue type rabbit_{}_queue",
-                spec.name,
-                kind.name()
-            ))),
-        }
-    }
-
-    /// Only a classic queue may be short-lived.
-    pub fn check_flags(&self, spec: &QueueSpec) -> Result<(), Refusal> {
-        let flags =
-            [("auto-delete", spec.auto_delete), ("exclusive-owner", spec.exclusive), ("non-durable", !spec.durable)];
-        match flags.into_iter().find(|&(_, set)| set && self.kind != QueueType::Classic) {
-            Some((flag, _)) => Err(Refusal::Precondition(format!("invalid property '{flag}' for {}", spec.name))),
-            None => Ok(()),
-        }
+        Ok(rules)
     }
 
     /// The list that a message of this priority joins. A quorum queue has two: high, from 5 up, and normal.
@@ -195,16 +189,15 @@ impl Rules {
 }
 
 impl Queue {
-    pub(super) fn check_equivalent(&self, spec: &QueueSpec, rules: &Rules) -> Result<(), Refusal> {
+    pub(super) fn check_equivalent(&self, spec: &QueueSpec) -> Result<(), Refusal> {
         let (subject, current) = (&spec.name, &self.spec);
         if spec.exclusive != current.exclusive {
             return Err(locked(subject));
         }
-        Refusal::unless_same(subject, "durable", Some(spec.lasts()), Some(current.lasts()))?;
-        Refusal::unless_same(subject, "auto_delete", Some(spec.auto_delete), Some(current.auto_delete))?;
-        Refusal::unless_same(subject, "x-queue-type", Some(rules.kind.name()), Some(self.live.rules.kind.name()))?;
-        COMPARED.into_iter().try_for_each(|name| {
-            Refusal::unless_same(subject, name, spec.arguments.view().get(name), current.arguments.view().get(name))
-        })
+        Refusal::unless_same(subject, "durable", spec.lasts(), current.lasts())?;
+        Refusal::unless_same(subject, "auto_delete", spec.auto_delete, current.auto_delete)?;
+        Refusal::unless_same(subject, "x-queue-type", spec.kind()?.name(), self.kind().name())?;
+        let mut own = ARGUMENTS.iter().filter(|(_, kinds)| kinds.contains(&self.kind()));
+        own.try_for_each(|(name, _)| spec.arguments().check_same(name, current.arguments.view()))
     }
 }

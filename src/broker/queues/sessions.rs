@@ -178,7 +178,10 @@ impl Broker {
     pub fn consume(&mut self, session: SessionId, id: QueueId, terms: ConsumerTerms) -> Result<ConsumerId, Refusal> {
         let queue = &self.state.queues[&id];
         let first = queue.live.consumers.first().map(|first| self.activity.consumers[first].terms);
-        if first.is_some_and(|first| first.exclusive || terms.exclusive) {
+        let is_contested = first.is_some_and(|first| first.exclusive || terms.exclusive)
+            || (terms.exclusive && queue.live.rules.single_active_consumer);
+        // In RabbitMQ, only a classic queue lets a consumer shut others out.
+        if is_contested && queue.kind() == QueueType::Classic {
             return Err(Refusal::Forbidden(format!("{} in exclusive use", queue.spec.name)));
         }
         self.activity.next_id += 1;
