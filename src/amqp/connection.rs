@@ -11,6 +11,7 @@ use std::{
 use foldhash::HashMap;
 use futures_util::FutureExt;
 use tokio::{
+    io::AsyncWriteExt,
     net::TcpStream,
     time::{MissedTickBehavior, interval, timeout},
 };
@@ -121,7 +122,11 @@ async fn say_farewell(wire: &mut Wire, end: End) -> Result<(), End> {
             }
         }
     }
-    Ok(wire.outgoing.flush(&mut wire.stream).await?)
+    wire.outgoing.flush(&mut wire.stream).await?;
+    // Closing a socket that has unread bytes resets it, and the client could lose the last frames.
+    wire.stream.shutdown().await?;
+    tokio::io::copy(&mut wire.stream, &mut tokio::io::sink()).await?;
+    Ok(())
 }
 
 impl Session {

@@ -83,6 +83,14 @@ def test_a_message_cut_off_is_dropped_and_the_whole_one_before_it_kept(weir, cha
     assert bodies(take(channel, "work", 1)) == ["whole"]
 
 
+def test_a_close_is_answered_though_the_client_goes_on_sending(weir):
+    # amqplib lets its close overtake the messages that it has yet to write.
+    stragglers = [PUBLISH, header(1, 100_000), body(1, b"x" * 100_000)] * 200
+    with Wire(weir) as wire:
+        wire.open().send(method(0, spec.Connection.Close(200, "done", 0, 0)), *stragglers)
+        assert wire.rest() == method(0, spec.Connection.CloseOk())
+
+
 def test_an_oversized_message_closes_its_channel_before_its_body_comes(weir):
     with Wire(weir) as wire:
         wire.open().send(PUBLISH, header(1, 1 << 30))
