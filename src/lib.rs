@@ -2,13 +2,16 @@
 
 pub mod admin;
 pub mod amqp;
+pub mod auth;
 pub mod bridge;
 pub mod broker;
+pub mod cli;
 pub mod config;
 pub mod daemon;
 pub mod kafka;
 pub mod log;
 pub mod metrics;
+pub mod moment;
 pub mod net;
 pub mod record;
 pub mod routing;

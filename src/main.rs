@@ -5,7 +5,7 @@ use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
 use clap::{Parser, Subcommand, ValueEnum};
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
-use weirmq::{config::Config, daemon};
+use weirmq::{cli, config::Config, daemon};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -37,6 +37,8 @@ enum Command {
     },
     /// Check a config file, and change nothing.
     Check { file: PathBuf },
+    /// Refill a queue with what its bindings match since a time. Returns when that is done.
+    Rewind(cli::RewindArguments),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -64,6 +66,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             start_logging(log_level, log_format);
             daemon::serve(&daemon::Options { config, data_dir })
         }
+        Command::Rewind(arguments) => cli::rewind(arguments),
         Command::Check { file } => {
             let Config { topics, routes, .. } = Config::load(&file)?;
             println!("{} is valid (topics: {}, routes: {})", file.display(), topics.len(), routes.len());

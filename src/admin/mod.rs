@@ -1,4 +1,6 @@
-//! The admin listener: health, readiness and metrics.
+//! The admin listener: health, readiness, metrics, and the API.
+
+pub mod api;
 
 use std::sync::{Arc, OnceLock};
 
@@ -12,13 +14,17 @@ use axum::{
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::metrics::{self, Source};
+use crate::{
+    broker::Shard,
+    metrics::{self, Source},
+};
 
 /// The listener answers from the moment that the process starts, before there is a broker to ask.
 #[derive(Default)]
 pub struct Status {
     /// Set once the daemon is ready.
     pub sources: OnceLock<Vec<Box<dyn Source>>>,
+    pub shard: OnceLock<Arc<Shard>>,
     pub draining: CancellationToken,
 }
 
@@ -27,6 +33,7 @@ pub async fn serve(listener: TcpListener, status: Arc<Status>) {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape))
+        .nest("/api", api::routes())
         .with_state(status);
     if let Err(error) = axum::serve(listener, routes).await {
         tracing::error!(%error, "the admin listener has stopped");

@@ -14,9 +14,10 @@ use crate::{
     broker::{
         Broker,
         names::Name,
-        queues::{ConsumerTerms, Got, Outcome, QueueId, QueueSpec},
+        queues::{ConsumerTerms, Got, Outcome, QueueId, QueueSpec, StreamStart, read_age},
     },
-    record::table::Value,
+    log::PartitionId,
+    record::{Offset, table::Value},
 };
 
 /// The pseudo-queue for direct replies. Behind it, each requester gets an exclusive queue with a name that begins so.
@@ -60,6 +61,7 @@ impl Session {
             auto_ack: consume.no_ack,
             exclusive: consume.exclusive,
             priority,
+            stream_from: self.find_stream_start(number, &consume).await?,
         };
 
         let shard = self.shard.clone();
@@ -76,6 +78,42 @@ impl Session {
         self.channel(number).consumers.insert(tag.clone(), id);
         self.consumers.insert(id, Consumer { channel: number, tag, timeout, takes_replies });
         Ok(())
+    }
+
+    /// Where the consumer begins, if its queue is a stream.
+    async fn find_stream_start(
+        &self,
+        number: u16,
+        consume: &Consume<'_>,
+    ) -> Result<Option<(PartitionId, Offset)>, Fault> {
+        let (partition, now) = {
+            let broker = self.shard.lock();
+            (
+                self.find_queue(&broker, number, consume.queue).ok().and_then(|queue| broker.stream_partition(queue)),
+                broker.now().wall,
+            )
+        };
+        let Some(partition) = partition else { return Ok(None) };
+        let start = match consume.arguments.get("x-stream-offset") {
+            None | Some(Value::Text(b"next")) => StreamStart::Next,
+            Some(Value::Text(b"first")) => StreamStart::First,
+            Some(Value::Text(b"last")) => StreamStart::Last,
+            Some(Value::Integer(offset @ 0..)) => StreamStart::Offset(Offset(offset as u64)),
+            Some(Value::Seconds(seconds)) => StreamStart::Time((seconds as i64).saturating_mul(1000)),
+            Some(other) => {
+                let why = || {
+                    format!(
+                        "invalid arg 'x-stream-offset': '{other}' is no offset, time or age, nor first, last or next"
+                    )
+                };
+                StreamStart::Time(
+                    now.saturating_sub_unsigned(
+                        read_age(other).ok_or_else(|| Code::PreconditionFailed.because(why()))?,
+                    ),
+                )
+            }
+        };
+        Ok(Some((partition, self.shard.find_stream_start(partition, start).await?)))
     }
 
     /// Holds deliveries until the broker has durably noted that the queue is read. Returns its consumer timeout.
@@ -127,7 +165,7 @@ impl Session {
             {
                 let mut broker = shard.lock_routed(&self.errand_bell).await;
                 let queue = self.find_queue(&broker, number, name)?;
-                match broker.get(queue, &self.errand_bell) {
+                match broker.get(queue, &self.errand_bell)? {
                     Got::NotYet => {}
                     Got::Empty => {
                         self.reply(number, &Reply::GetEmpty);

@@ -6,14 +6,13 @@ use super::{
     connection::Session,
     fault::Fault,
     frame::{self, Content},
-    overlay,
     reply::{self, Reply},
     unacked::Tagged,
 };
 use crate::{
     broker::{
         Broker,
-        queues::{ConsumerId, Delivery, Mail, Outcome},
+        queues::{ConsumerId, Delivery, Mail, Marks, Outcome},
     },
     net::Outgoing,
     record::{properties, wire::put_short},
@@ -61,7 +60,7 @@ impl Session {
 
     /// Writes a delivery's messages. Its lease passes to the channel, or is gathered to go back to the broker.
     pub async fn deliver(&mut self, delivery: &Delivery, recipient: Recipient) -> Result<(), Fault> {
-        let Delivery { lease, run, origin, redelivered, returns, auto_acked } = delivery;
+        let Delivery { lease, run, origin, redelivered, returns, auto_acked, from_stream } = delivery;
         let (number, consumer_tag, timeout) = match recipient {
             Recipient::Getter { channel, timeout, .. } => (channel, &[][..], timeout),
             Recipient::Consumer(id) => {
@@ -78,16 +77,16 @@ impl Session {
                     break;
                 }
             };
-            let owner = Outgoing::is_worth_sharing(run.size as usize).then(|| batch.memory().clone());
+            let (before, owner) =
+                (offsets.start, Outgoing::is_worth_sharing(run.size as usize).then(|| batch.memory().clone()));
             while !offsets.is_empty()
                 && let Some(record) = batch.seek(offsets.start)
             {
                 offsets.start = offsets.start + 1;
                 channel.last_delivery_tag += 1;
-                let overlay = run.overlay.as_deref();
-                let exchange = overlay.map_or_else(|| origin.exchange_of(&record), |overlay| &overlay.exchange);
-                let key =
-                    overlay.and_then(|overlay| overlay.routing_key.as_deref()).unwrap_or_else(|| record.routing_key());
+                let exchange =
+                    run.overlay.as_ref().map_or_else(|| origin.exchange_of(&record), |overlay| &overlay.exchange);
+                let key = run.routing_key(&record);
                 let method = if matches!(recipient, Recipient::Consumer(_)) { BASIC_DELIVER } else { BASIC_GET_OK };
                 frame::put_method(&mut self.outgoing.buffer, number, method, |out| {
                     if method == BASIC_DELIVER {
@@ -104,13 +103,15 @@ impl Session {
                         out.extend_from_slice(&reply::count(remaining).to_be_bytes());
                     }
                 });
-                let mut properties = properties::of_record(&record);
-                if overlay.is_some() || returns.is_some() {
-                    properties = overlay::lay_over(&properties, overlay, *returns).into();
-                }
+                let (mut marks, stored) = (Marks::of(run), properties::of_record(&record));
+                (marks.returns, marks.stream_offset) = (*returns, from_stream.then_some(record.offset));
+                let properties = marks.lay_over(&stored).map_or(stored, Into::into);
                 let content =
                     Content { properties: &properties, body: record.value.unwrap_or_default(), owner: owner.as_ref() };
                 frame::put_content(&mut self.outgoing, number, self.terms.frame_max, &content);
+            }
+            if offsets.start == before {
+                break;
             }
         }
 

@@ -75,6 +75,7 @@ impl From<Refusal> for Fault {
             Refusal::NotFound(why) => Code::NotFound.because(why),
             Refusal::Locked(why) => Code::ResourceLocked.because(why),
             Refusal::Precondition(why) => Code::PreconditionFailed.because(why),
+            Refusal::Unsupported(why) => Code::NotImplemented.because(why),
         }
     }
 }

@@ -11,6 +11,7 @@ use super::{
     reply::Reply,
 };
 use crate::{
+    auth,
     broker::Shard,
     net::{Incoming, Outgoing},
     record::table::{OwnedTable, Table, Value},
@@ -178,7 +179,7 @@ fn log_in(mechanism: &str, response: &[u8]) -> Option<Arc<str>> {
         },
         _ => return None,
     };
-    (user == b"guest" && password == b"guest").then(|| "guest".into())
+    auth::log_in(user, password)
 }
 
 /// Frameworks choose their behaviour by `product` and `version`: Celery's prefetch, for one. So these name the broker

@@ -9,7 +9,6 @@ mod fault;
 mod frame;
 mod handshake;
 mod method;
-mod overlay;
 mod publish;
 mod reply;
 mod topology;

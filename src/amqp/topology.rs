@@ -1,5 +1,7 @@
 //! Declaring, binding, purging and deleting.
 
+use std::time::Duration;
+
 use super::{
     connection::Session,
     consume::REPLY_TO,
@@ -11,18 +13,21 @@ use super::{
 use crate::{
     broker::{
         Broker, Refusal,
-        exchanges::{Binding, ExchangeSpec, Target},
+        exchanges::{Binding, ExchangeSpec, Refilled, Target},
         names::{GENERATED_QUEUE_PREFIX, Name},
         queues::{QueueId, QueueSpec},
     },
     record::table::Table,
-    routing::ExchangeKind,
 };
+
+/// How long the answer to a bind waits for the history that it brings. A longer one goes on behind the answer.
+const REFILL_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What a method has done, for its reply.
 enum Done {
     Plain,
     Counted(u64),
+    Refilling(Refilled),
     Queue { name: String, messages: u64, consumers: usize },
 }
 
@@ -47,16 +52,22 @@ impl Session {
         no_wait: bool,
     ) -> Result<(), Fault> {
         let shard = self.shard.clone();
-        let mut broker = shard.lock_routed(&self.errand_bell).await;
-        let (done, lasting) = self.carry_out(&mut broker, number, method)?;
-        if no_wait {
-            return Ok(());
-        }
-        if lasting {
-            self.hold_output(&mut broker);
+        let mut done = {
+            let mut broker = shard.lock_routed(&self.errand_bell).await;
+            let (done, lasting) = self.carry_out(&mut broker, number, method)?;
+            if no_wait {
+                return Ok(());
+            }
+            if lasting {
+                self.hold_output(&mut broker);
+            }
+            done
+        };
+        if let Done::Refilling(refilled) = &mut done {
+            _ = tokio::time::timeout(REFILL_PATIENCE, refilled).await;
         }
         let reply = match &done {
-            Done::Plain => Reply::Ok(id),
+            Done::Plain | Done::Refilling(_) => Reply::Ok(id),
             Done::Counted(messages) => Reply::Counted(id, *messages),
             Done::Queue { name, messages, consumers } => {
                 Reply::QueueDeclareOk { name, messages: *messages, consumers: *consumers }
@@ -78,11 +89,11 @@ impl Session {
                 flags: Flags { durable, auto_delete, internal, .. },
                 arguments,
             } => {
-                let unknown = || Code::PreconditionFailed.because(format!("unknown exchange type '{kind}'"));
-                let (name, kind) = (Name::exchange(vhost, &name), ExchangeKind::named(kind).ok_or_else(unknown)?);
+                let (name, (kind, delays)) = (Name::exchange(vhost, &name), ExchangeSpec::read_type(kind, arguments)?);
                 broker.declare_exchange(ExchangeSpec {
                     name,
                     kind,
+                    delays,
                     durable,
                     auto_delete,
                     internal,
@@ -108,13 +119,13 @@ impl Session {
                 let name = queue.spec.name.name.to_string();
                 self.channel(number).last_queue = Some(name.clone());
                 (
-                    Done::Queue { name, messages: queue.ready(), consumers: queue.consumer_count() },
+                    Done::Queue { name, messages: broker.depth(id), consumers: queue.consumer_count() },
                     !flags.passive && lasts(broker, id),
                 )
             }
             Topology::PurgeQueue { name } => {
                 let queue = self.find_queue(broker, number, name)?;
-                (Done::Counted(broker.purge_queue(queue)), lasts(broker, queue))
+                (Done::Counted(broker.purge_queue(queue)?), lasts(broker, queue))
             }
             Topology::DeleteQueue { name, if_unused, if_empty } => {
                 match unless_absent(broker.find_queue(vhost, self.queue_name(number, &name)?, Some(self.id)))? {
@@ -127,7 +138,7 @@ impl Session {
             }
             Topology::Bind(link) => {
                 let (binding, lasting) = self.binding(broker, &self.spell_out(number, link)?)?;
-                broker.bind(binding).map(|()| (Done::Plain, lasting))?
+                (broker.bind(binding)?.map_or(Done::Plain, Done::Refilling), lasting)
             }
             Topology::Unbind(link) => match unless_absent(self.binding(broker, &self.spell_out(number, link)?))? {
                 None => (Done::Plain, true),

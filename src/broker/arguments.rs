@@ -23,7 +23,7 @@ impl<'a> Arguments<'a> {
         Refusal::Precondition(format!("invalid arg '{name}' for {}: {why}", self.subject))
     }
 
-    fn read<T>(self, name: &str, parse: impl Fn(Field<'a>) -> Result<T, String>) -> Result<Option<T>, Refusal> {
+    pub fn read<T>(self, name: &str, parse: impl Fn(Field<'a>) -> Result<T, String>) -> Result<Option<T>, Refusal> {
         self.table.field(name).map(parse).transpose().map_err(|why| self.invalid(name, why))
     }
 

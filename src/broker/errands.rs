@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Bell, Broker, Shard, queues::QueueId};
+use super::{
+    Bell, Broker, Shard,
+    exchanges::{RefillId, Turn},
+    queues::QueueId,
+};
 use crate::{
-    log::{Batches, Query},
-    record::{Offset, OpenBatch},
+    log::{Batches, PartitionId, Query},
+    record::{Offset, OpenBatch, Record},
 };
 
 /// What one errand reads.
@@ -20,10 +24,12 @@ pub enum Kind {
     Route,
     Page,
     DeadLetter,
+    Delay,
+    Refill,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Route, Self::Page, Self::DeadLetter];
+    pub const ALL: [Self; 5] = [Self::Route, Self::Page, Self::DeadLetter, Self::Delay, Self::Refill];
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +40,12 @@ pub enum Job {
     Page(QueueId),
     /// Sends a queue's dead letters on.
     DeadLetter(QueueId),
+    /// Brings back the page of delayed messages that begins with this turn.
+    DelayPage(Turn),
+    /// Routes delayed messages that are due.
+    Delayed,
+    /// Looks through one of a refill's partitions.
+    Refill(RefillId, usize),
 }
 
 #[derive(Default)]
@@ -41,6 +53,7 @@ pub struct Errands {
     bells: [Bell; Kind::ALL.len()],
     /// Where the round of the partitions with unrouted records has come to.
     pub routing_turn: u64,
+    pub refill_turn: u64,
     pub awaiting_routing: Vec<Bell>,
 }
 
@@ -69,6 +82,10 @@ impl Fetched {
         let place = self.batches.partition_point(|batch| batch.view().end() <= offset);
         self.batches.get_mut(place)
     }
+
+    pub fn record(&mut self, partition: PartitionId, offset: Offset) -> Option<Record<'_>> {
+        (partition == self.query.partition).then(|| self.batch_with(offset)?.seek(offset))?
+    }
 }
 
 impl Broker {
@@ -82,6 +99,8 @@ impl Broker {
             Kind::Route => self.next_to_route(),
             Kind::Page => self.next_page_to_load(),
             Kind::DeadLetter => self.next_dead_letters(),
+            Kind::Delay => self.next_delayed(),
+            Kind::Refill => self.next_to_refill(),
         }
     }
 
@@ -90,6 +109,9 @@ impl Broker {
             Job::Route => self.route_fetched(&fetched),
             Job::Page(queue) => self.install_page(queue, &fetched),
             Job::DeadLetter(queue) => self.send_dead_letters(queue, fetched),
+            Job::DelayPage(first) => self.install_delay_page(first, &fetched),
+            Job::Delayed => self.release_delayed(fetched),
+            Job::Refill(id, cursor) => self.refill_from(id, cursor, &fetched),
         }
     }
 }

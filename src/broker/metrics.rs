@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Broker, Shard, queues::Queue};
+use super::{
+    Broker, Shard,
+    queues::{Queue, QueueId},
+};
 use crate::metrics::{Scrape, Source};
 
 pub struct ShardMetrics(pub Arc<Shard>);
@@ -63,14 +66,18 @@ impl Broker {
     }
 
     fn collect_queues(&self, scrape: &mut Scrape) {
-        let mut gauge = |name, help, value: fn(&Queue) -> u64| {
+        let mut gauge = |name, help, value: &dyn Fn(QueueId, &Queue) -> u64| {
             let series = scrape.gauge(name, help, &["queue", "vhost"]);
-            for queue in self.state.queues.values() {
-                series.add([queue.spec.name.name.clone(), queue.spec.name.vhost.clone()], value(queue) as f64);
+            for (&id, queue) in self.state.queues.iter() {
+                series.add([queue.spec.name.name.clone(), queue.spec.name.vhost.clone()], value(id, queue) as f64);
             }
         };
-        gauge("weir_queue_ready_messages", "Messages waiting for a consumer.", |queue| queue.ready());
-        gauge("weir_queue_unacked_messages", "Messages delivered and not yet acknowledged.", |queue| queue.unacked());
-        gauge("weir_queue_consumers", "Consumers of the queue.", |queue| queue.consumer_count() as u64);
+        gauge("weir_queue_ready_messages", "Messages waiting for a consumer.", &|id, _| self.depth(id));
+        gauge("weir_queue_unacked_messages", "Messages delivered and not yet acknowledged.", &|_, queue| {
+            queue.unacked()
+        });
+        gauge("weir_queue_consumers", "Consumers of the queue.", &|_, queue| queue.consumer_count() as u64);
+        let delayed = scrape.gauge("weir_delayed_messages", "Messages waiting in delayed exchanges.", &[]);
+        delayed.add([], self.state.schedule().count() as f64);
     }
 }

@@ -70,6 +70,7 @@ pub struct Broker {
     ringing: Vec<Bell>,
     awaiting_commit: VecDeque<(CommitId, Bell)>,
     watchers: topics::Watchers,
+    thinned: topics::Thinned,
     activity: queues::Activity,
     errands: errands::Errands,
     groups: groups::LiveGroups,
@@ -88,6 +89,7 @@ impl Broker {
             ringing: Vec::new(),
             awaiting_commit: VecDeque::new(),
             watchers: topics::Watchers::default(),
+            thinned: topics::Thinned::default(),
             activity: queues::Activity::default(),
             errands: errands::Errands::default(),
             groups: groups::LiveGroups::default(),
@@ -145,9 +147,13 @@ impl Broker {
         for &(partition, _) in &receipt.appended {
             self.watchers.take(partition, &mut self.ringing);
             self.stir_routes(partition);
+            self.stir_stream(partition);
         }
         if !self.state.unrouted.is_empty() {
             self.call_for(errands::Kind::Route);
+        }
+        if !self.state.refills.is_empty() {
+            self.call_for(errands::Kind::Refill);
         }
     }
 
@@ -168,6 +174,7 @@ impl Broker {
         }
         self.alarm.0 = self.next_sweep;
         self.tick_queues();
+        self.tick_delays();
         self.tick_groups();
         self.alarm.0
     }

@@ -14,6 +14,9 @@ pub enum Refusal {
     Locked(String),
     #[error("{0}")]
     Precondition(String),
+    /// A stream cannot do it.
+    #[error("{0}")]
+    Unsupported(String),
 }
 
 impl Refusal {

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    exchanges::{Binding, Exchange, ExchangeChange, ExchangeId, Host, Target},
+    exchanges::{Binding, Exchange, ExchangeChange, ExchangeId, Host, Refill, RefillId, Schedule, Target},
     groups::{GroupChange, SavedGroups},
     queues::{Queue, QueueChange, QueueId},
     routes::{Outlet, OutletId, Reader, Route, RouteChange},
@@ -38,6 +38,8 @@ enum Table {
     Groups = 23,
     Routes = 24,
     Outlets = 25,
+    Schedule = 26,
+    Refills = 27,
 }
 
 /// No id is used twice.
@@ -49,6 +51,7 @@ pub struct NextIds {
     pub exchange: u64,
     pub queue: u64,
     pub outlet: u64,
+    pub refill: u64,
 }
 
 #[derive(Default)]
@@ -63,6 +66,9 @@ pub struct State {
     pub routes: Tracked<Arc<str>, Route>,
     pub outlets: Tracked<OutletId, Outlet>,
     pub groups: SavedGroups,
+    /// It has one row, so that a checkpoint leaves it out while it does not change.
+    pub schedule: Tracked<(), Schedule>,
+    pub refills: Tracked<RefillId, Refill>,
 
     // Indexes over the tables above.
     pub topic_names: HashMap<Arc<str>, TopicId>,
@@ -96,6 +102,8 @@ impl State {
         self.exchanges.save(Table::Exchanges as u8, image);
         self.bindings.save(Table::Bindings as u8, image);
         self.queues.save(Table::Queues as u8, image);
+        self.schedule.save(Table::Schedule as u8, image);
+        self.refills.save(Table::Refills as u8, image);
         self.routes.save(Table::Routes as u8, image);
         self.outlets.save(Table::Outlets as u8, image);
         self.groups.save(Table::Groups as u8, image);
@@ -112,6 +120,8 @@ impl Replay for State {
             exchanges: Tracked::load(Table::Exchanges as u8, image)?,
             bindings: Tracked::load(Table::Bindings as u8, image)?,
             queues: Tracked::load(Table::Queues as u8, image)?,
+            schedule: Tracked::load(Table::Schedule as u8, image)?,
+            refills: Tracked::load(Table::Refills as u8, image)?,
             routes: Tracked::load(Table::Routes as u8, image)?,
             outlets: Tracked::load(Table::Outlets as u8, image)?,
             groups: SavedGroups::load(Table::Groups as u8, image)?,
@@ -120,6 +130,7 @@ impl Replay for State {
         state.index_topics();
         state.index_exchanges();
         state.index_queues();
+        state.refills.sorted_keys().into_iter().for_each(|id| state.index_refill(id));
         state.index_routes();
         Ok(state)
     }

@@ -30,6 +30,8 @@ pub struct Config {
     pub listeners: Listeners,
     /// Whether a listener may be reached from other machines although it checks no login.
     pub allow_anonymous: bool,
+    /// AMQP virtual hosts to make, beside `/`.
+    pub vhosts: Vec<String>,
     pub topics: BTreeMap<String, TopicConfig>,
     pub routes: BTreeMap<String, RouteConfig>,
 }
@@ -40,6 +42,7 @@ impl Default for Config {
             data_dir: "./weir-data".into(),
             listeners: Listeners::default(),
             allow_anonymous: false,
+            vhosts: Vec::new(),
             topics: BTreeMap::new(),
             routes: BTreeMap::new(),
         }
@@ -58,8 +61,8 @@ impl Config {
 
     fn parse(text: &str, environment: Environment<'_>) -> Result<Self, Fault> {
         let root = Setting::root(yaml::parse(text)?, environment)?;
-        let [data_dir, listeners, allow_anonymous, topics, routes] = root.fields(
-            ["data_dir", "listeners", "allow_anonymous", "topics", "routes"],
+        let [data_dir, listeners, allow_anonymous, vhosts, topics, routes] = root.fields(
+            ["data_dir", "listeners", "allow_anonymous", "vhosts", "topics", "routes"],
             &["sources", "users", "cluster"],
         )?;
 
@@ -72,6 +75,12 @@ impl Config {
         }
         if let Some(setting) = listeners {
             config.listeners = Listeners::read(setting, config.allow_anonymous)?;
+        }
+        if let Some(setting) = vhosts {
+            let name = |text: &str| (1..=255).contains(&text.len()).then(|| text.to_owned());
+            let names = setting.one_or_more("a virtual host's name, or a list of them")?.iter();
+            config.vhosts =
+                names.map(|vhost| vhost.parse("a name of 1 to 255 bytes", name)).collect::<Result<_, _>>()?;
         }
         if let Some(setting) = topics {
             config.topics = topics::read(setting)?;

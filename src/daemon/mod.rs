@@ -95,6 +95,7 @@ async fn run(options: &Options, config: Config) -> Result<()> {
             gate.clone(),
         ));
         listeners.spawn(amqp::serve(listen("amqp", addresses.amqp.bind)?, shard.clone(), gate.clone()));
+        status.shard.get_or_init(|| shard.clone());
         status.sources.get_or_init(|| vec![Box::new(ShardMetrics(shard.clone()))]);
         tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = %config.data_dir.display(), "ready");
 
@@ -135,6 +136,7 @@ async fn reload(options: &Options, running: &Config, shard: &Shard, routes: &mut
 /// The part of the file that a reload can change.
 async fn apply(config: &Config, shard: &Shard, routes: &mut Routes) -> Result<()> {
     shard.call(|broker| topics::apply(broker, &config.topics)).await?;
+    shard.call(|broker| config.vhosts.iter().try_for_each(|vhost| broker.add_vhost(vhost).map(drop))).await?;
     routes.apply(&config.routes).await;
     Ok(())
 }

@@ -32,7 +32,10 @@ fn plan(broker: &Broker, name: &str, config: &TopicConfig) -> Result<(usize, Set
     let partitions = config.partitions.map_or(present, |count| count as usize);
     ensure!(partitions >= present, "it has {present} partitions, which cannot become fewer: set `partitions` to that");
     if partitions > present {
-        broker.check_growth(present, partitions)?;
+        topic.map_or_else(
+            || broker.check_new_topic(name, partitions),
+            |topic| broker.check_growth_of(topic, partitions),
+        )?;
     }
 
     let limit = |limit: Option<u128>| limit.and_then(|most| i64::try_from(most).ok()).unwrap_or(-1).to_string();

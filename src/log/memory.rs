@@ -31,6 +31,8 @@ pub(super) enum Entry {
     /// The batches before this offset that are in no segment never will be.
     Forgotten(Offset),
     Removed,
+    /// A segment in a file of its own, in place of those that were just dropped.
+    Rewritten(Extent),
 }
 
 /// The weight of the batches in memory, by how far they have come.
@@ -167,6 +169,13 @@ impl Log {
             Entry::Forgotten(until) => {
                 self.mark_stored(id, until);
                 self.evict(id, until);
+            }
+            Entry::Rewritten(segment) => {
+                partition
+                    .segments
+                    .insert(partition.segments.partition_point(|other| other.end <= segment.base), segment);
+                self.file_users.insert(segment.file, 1);
+                self.next_file = self.next_file.max(FileId(segment.file.0 + 1));
             }
             Entry::Removed => _ = self.partitions.remove(&id),
         }

@@ -54,7 +54,14 @@ impl Extent {
         self.base..self.end
     }
 
-    pub fn end_position(&self) -> u64 {
+    /// Takes in what comes next.
+    pub(super) fn absorb(&mut self, next: &Self) {
+        (self.length, self.end) = (self.length + next.length, next.end);
+        self.max_timestamp = self.max_timestamp.max(next.max_timestamp);
+        self.last_append = self.last_append.max(next.last_append);
+    }
+
+    pub(super) fn end_position(&self) -> u64 {
         self.position + self.length
     }
 }
@@ -170,9 +177,7 @@ impl Partition {
             self.segments.push_back(chunk);
             return true;
         };
-        (segment.length, segment.end) = (segment.length + chunk.length, chunk.end);
-        segment.max_timestamp = segment.max_timestamp.max(chunk.max_timestamp);
-        segment.last_append = segment.last_append.max(chunk.last_append);
+        segment.absorb(&chunk);
         false
     }
 

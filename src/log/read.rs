@@ -157,6 +157,22 @@ impl Log {
         self.partitions.get(&query.partition).is_some_and(|p| p.segments.iter().any(|kept| kept.file == segment.file))
     }
 
+    /// Without reading the disk: about which offsets a query would bring, and the size of a record among them.
+    pub fn reach(&self, query: Query) -> (Range<Offset>, u32) {
+        let (from, until, max_bytes) = (query.offsets.start, query.offsets.end, query.max_bytes as u64);
+        let (offsets, size) = match self.read(query) {
+            Read::Hot(found) => {
+                let base = found.runs.first().map_or(found.next, |batch| Batch::stored(batch).base());
+                (base.max(from)..found.next.min(until), found.size as u64 / (found.next - base).max(1))
+            }
+            Read::Cold(ColdRead { query, segment, .. }) => {
+                let (Range { start, end }, size) = (query.offsets, segment.length / (segment.end - segment.base));
+                (start..end.min(start + max_bytes.div_ceil(size.max(1))), size)
+            }
+        };
+        (offsets, size as u32)
+    }
+
     /// The batch that holds `offset`, if it is in memory.
     #[inline]
     pub fn recent(&self, partition: PartitionId, offset: Offset) -> Option<&Bytes> {

@@ -1,6 +1,6 @@
 //! The segment files: chunks of batches from the partitions of one stripe, written once and read back through a cache.
 
-use std::{io, sync::Arc};
+use std::{io, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use quick_cache::{Weighter, sync::Cache};
@@ -149,6 +149,22 @@ impl Segments {
             source.handle.read_ahead(chunk.position, chunk.length);
         }
         Ok(found)
+    }
+
+    /// Blocks. Reads those of a segment's chunks that `is_wanted`, past the cache.
+    pub fn for_each_chunk(
+        &self,
+        partition: PartitionId,
+        segment: &Extent,
+        is_wanted: impl Fn(Range<Offset>) -> bool,
+        mut visit: impl FnMut(&Extent, Bytes) -> Result<()>,
+    ) -> Result<()> {
+        let source = self.open(SegmentFile::of(partition, segment))?;
+        let index = self.index_of(&source, partition, segment.end, true)?;
+        let chunks = index.of(partition).iter().filter(|chunk| segment.offsets().contains(&chunk.base));
+        chunks
+            .filter(|chunk| is_wanted(chunk.offsets()))
+            .try_for_each(|chunk| visit(chunk, self.load_chunk(&source, partition, chunk)?))
     }
 
     fn load_chunk(&self, source: &Source, partition: PartitionId, chunk: &Extent) -> Result<Bytes> {

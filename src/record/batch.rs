@@ -139,6 +139,16 @@ impl<'a> Batch<'a> {
         &self.0[HEADER_BYTES..]
     }
 
+    /// A batch for the same offsets that holds these plain records.
+    pub(super) fn with_records(self, plain: &[u8], count: u32) -> Bytes {
+        let mut new = NewBatch(BytesMut::from(&[&self.0[..HEADER_BYTES], plain].concat()[..]));
+        new.put(LENGTH, &((HEADER_BYTES + plain.len() - LEADER_EPOCH) as u32).to_be_bytes());
+        new.put(ATTRIBUTES, &(self.attributes() & !CODEC_BITS).to_be_bytes());
+        new.put(COUNT, &count.to_be_bytes());
+        new.seal();
+        new.0.freeze()
+    }
+
     /// Walks every record, and returns the greatest timestamp.
     fn check_records(self) -> Result<Timestamp, BatchError> {
         let expanded = self.codec()?.expand(self.body())?;

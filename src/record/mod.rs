@@ -20,7 +20,7 @@ pub use batch::{Batch, BatchError, NewBatch, Producer, split_batches};
 pub use builder::{BatchBuilder, EncodedHeaders};
 pub use compression::Codec;
 pub use owned::OwnedRecord;
-pub use partitioner::partition_of;
+pub use partitioner::{murmur2, partition_of};
 use serde::{Deserialize, Serialize};
 pub use view::{Headers, OpenBatch, Record, Records};
 
@@ -31,6 +31,9 @@ pub type Timestamp = i64;
 pub const ROUTING_KEY_HEADER: &[u8] = b"routing-key";
 /// The header that holds an AMQP message's properties exactly as they came.
 pub const AMQP_HEADER: &[u8] = b"weir-amqp";
+
+/// In a copy of a record, the header that names the exchange to which the original was published.
+pub const EXCHANGE_HEADER: &[u8] = b"weir-exchange";
 
 /// A record's place in its partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

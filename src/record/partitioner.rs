@@ -4,7 +4,7 @@ pub fn partition_of(key: &[u8], partitions: usize) -> usize {
     (murmur2(key) & 0x7fff_ffff) as usize % partitions
 }
 
-fn murmur2(key: &[u8]) -> u32 {
+pub fn murmur2(key: &[u8]) -> u32 {
     const SEED: u32 = 0x9747_b28c;
     const MIX: u32 = 0x5bd1_e995;
     let (words, tail) = key.as_chunks::<4>();

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytes::BufMut;
 
 use super::{
-    AMQP_HEADER, EncodedHeaders, ROUTING_KEY_HEADER, Record,
+    AMQP_HEADER, EXCHANGE_HEADER, EncodedHeaders, ROUTING_KEY_HEADER, Record,
     table::{OwnedTable, Table, Value},
     wire::{Malformed, Reader, put_short, put_sized},
 };
@@ -177,7 +177,7 @@ fn translate(record: &Record<'_>) -> Vec<u8> {
             continue;
         }
         let fits = table.view().bytes().len() + value.map_or(0, <[u8]>::len) <= TRANSLATED_BYTES_MAX;
-        if fits && name.len() <= 255 && ![ROUTING_KEY_HEADER, AMQP_HEADER, b"BCC"].contains(&name) {
+        if fits && name.len() <= 255 && ![ROUTING_KEY_HEADER, AMQP_HEADER, EXCHANGE_HEADER, b"BCC"].contains(&name) {
             let typed = |bytes| if str::from_utf8(bytes).is_ok() { Value::Text(bytes) } else { Value::Bytes(bytes) };
             table.push(name, value.map_or(Value::Void, typed));
         }

@@ -169,6 +169,20 @@ impl OpenBatch {
         Records::new(self.view(), self.expanded.as_deref().unwrap_or(self.view().body()))
     }
 
+    /// The batch with only the records that `keep` chooses, at their own offsets. `None` if it chooses none.
+    pub fn retain(&self, mut keep: impl FnMut(&Record<'_>) -> bool) -> Option<Bytes> {
+        let (mut records, mut kept, mut count) = (self.records(), Vec::new(), 0);
+        while let (before, Some(record)) = (records.rest.0, records.next()) {
+            if keep(&record) {
+                kept.extend_from_slice(&before[..before.len() - records.rest.0.len()]);
+                count += 1;
+            }
+        }
+        (count > 0).then(|| {
+            if count == self.view().count() { self.stored.clone() } else { self.view().with_records(&kept, count) }
+        })
+    }
+
     /// The record at `offset`. In whatever order they are asked for, each record is parsed at most twice.
     #[inline]
     pub fn seek(&mut self, offset: Offset) -> Option<Record<'_>> {

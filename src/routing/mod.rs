@@ -1,6 +1,7 @@
 //! Who gets a message: the matching behind exchanges and routes.
 
 mod bindings;
+mod hash;
 mod headers;
 pub mod policy;
 mod rule;

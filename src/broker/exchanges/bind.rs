@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Exchange, ExchangeChange, ExchangeId, Target};
+use super::{Exchange, ExchangeChange, ExchangeId, Refilled, Target};
 use crate::{
     broker::{Broker, Refusal, State},
     record::table::{OwnedTable, Table},
@@ -12,10 +12,10 @@ use crate::{
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Binding {
-    source: ExchangeId,
-    target: Target,
-    key: Vec<u8>,
-    arguments: OwnedTable,
+    pub(super) source: ExchangeId,
+    pub(super) target: Target,
+    pub(super) key: Vec<u8>,
+    pub(super) arguments: OwnedTable,
 }
 
 impl Binding {
@@ -50,14 +50,16 @@ impl State {
 }
 
 impl Broker {
-    /// Binding twice makes one binding.
-    pub fn bind(&mut self, binding: Binding) -> Result<(), Refusal> {
+    /// Binding twice makes one binding. A queue that was declared with `x-start` begins to be refilled.
+    pub fn bind(&mut self, binding: Binding) -> Result<Option<Refilled>, Refusal> {
         let kind = self.state.exchanges[&binding.source].spec.kind;
-        kind.check_binding(binding.arguments.view()).map_err(Refusal::Precondition)?;
-        if self.state.bindings.get(&binding).is_none() {
-            self.change(ExchangeChange::Bound(binding.into()));
+        kind.check_binding(&binding.key, binding.arguments.view()).map_err(Refusal::Precondition)?;
+        if self.state.bindings.get(&binding).is_some() {
+            return Ok(None);
         }
-        Ok(())
+        let binding = Arc::new(binding);
+        self.change(ExchangeChange::Bound(binding.clone()));
+        Ok(self.refill_for(&binding))
     }
 
     pub fn unbind(&mut self, binding: Binding) {

@@ -1,15 +1,20 @@
 //! Virtual hosts, exchanges and bindings.
 
 mod bind;
+mod delay;
 mod follow;
 mod publish;
+mod refill;
 mod route;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 pub use bind::Binding;
+pub(super) use delay::{Schedule, Turn};
 use foldhash::HashMap;
 pub use publish::{Envelope, Fate};
+pub use refill::Refilled;
+pub(super) use refill::{Refill, RefillId};
 pub(super) use route::Targets;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +26,7 @@ use super::{
     topics::{History, TopicId},
 };
 use crate::{
-    record::table::OwnedTable,
+    record::table::{OwnedTable, Table},
     routing::{Bindings, ExchangeKind},
 };
 
@@ -32,6 +37,8 @@ const STANDARD: [(&str, ExchangeKind); 5] = [
     ("amq.headers", ExchangeKind::Headers),
     ("amq.match", ExchangeKind::Headers),
 ];
+const DELAYED: &str = "x-delayed-message";
+const DELAYED_TYPE: &str = "x-delayed-type";
 const ALTERNATE: &str = "alternate-exchange";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -57,6 +64,8 @@ pub struct Host {
 pub struct ExchangeSpec {
     pub name: Name,
     pub kind: ExchangeKind,
+    /// Whether it holds back a message with an `x-delay` header before routing it.
+    pub delays: bool,
     pub durable: bool,
     pub auto_delete: bool,
     /// Only other exchanges may send to it.
@@ -81,11 +90,41 @@ pub enum ExchangeChange {
     Deleted(ExchangeId),
     Bound(Arc<Binding>),
     Unbound(Arc<Binding>),
+    Schedule(delay::ScheduleChange),
+    Refill(RefillId, refill::RefillChange),
 }
 
 impl From<ExchangeChange> for Change {
     fn from(change: ExchangeChange) -> Self {
         Self::Exchange(change)
+    }
+}
+
+impl ExchangeSpec {
+    /// The `kind` and `delays` that a declared type stands for.
+    pub fn read_type(name: &str, arguments: Table<'_>) -> Result<(ExchangeKind, bool), Refusal> {
+        let (kind, why) = match name {
+            DELAYED => (
+                arguments.get(DELAYED_TYPE).and_then(|inner| ExchangeKind::named(&inner.to_string())),
+                format!("Invalid argument, '{DELAYED_TYPE}' must be an existing exchange type"),
+            ),
+            _ => (ExchangeKind::named(name), format!("unknown exchange type '{name}'")),
+        };
+        Ok((kind.ok_or(Refusal::Precondition(why))?, name == DELAYED))
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        if self.delays { DELAYED } else { self.kind.name() }
+    }
+}
+
+/// A number that is the target's for good, for hashing.
+impl From<Target> for u64 {
+    fn from(target: Target) -> Self {
+        match target {
+            Target::Exchange(id) => id.0 << 1,
+            Target::Queue(id) => id.0 << 1 | 1,
+        }
     }
 }
 
@@ -95,7 +134,7 @@ impl From<ExchangeSpec> for Exchange {
             topic: spec.name.topic().into(),
             alternate: spec.arguments.view().get(ALTERNATE).map(|name| name.to_string()),
             outbound: BTreeSet::new(),
-            matcher: Bindings::new(spec.kind),
+            matcher: Bindings::new(spec.kind, spec.arguments.view()),
             spec,
         }
     }
@@ -132,6 +171,8 @@ impl State {
                 self.bindings.insert(binding.clone(), ());
                 self.index_binding(binding);
             }
+            ExchangeChange::Schedule(change) => self.schedule.row(&()).apply(change),
+            ExchangeChange::Refill(id, change) => self.apply_to_refill(id, change),
             ExchangeChange::Unbound(binding) => {
                 self.bindings.remove(&binding);
                 self.unindex_binding(&binding);
@@ -140,6 +181,7 @@ impl State {
     }
 
     pub(super) fn index_exchanges(&mut self) {
+        self.schedule.get_or_insert(&(), Schedule::default).index();
         self.exchanges.sorted_keys().into_iter().for_each(|id| self.index_exchange(id));
         self.bindings.sorted_keys().into_iter().for_each(|binding| self.index_binding(binding));
     }
@@ -180,7 +222,7 @@ fn refuse_default(name: &str) -> Result<(), Refusal> {
 impl Broker {
     /// Makes the default virtual host, and ends the exchanges that do not outlast a restart.
     pub(super) fn start_exchanges(&mut self) {
-        self.add_vhost(DEFAULT_VHOST);
+        self.add_vhost(DEFAULT_VHOST).expect("the default name is legal");
         for id in self.state.exchanges.sorted_keys() {
             if self.state.exchanges.get(&id).is_some_and(|exchange| !exchange.spec.durable) {
                 self.remove_exchange(id);
@@ -192,23 +234,21 @@ impl Broker {
         self.state.vhosts.get(vhost).is_some()
     }
 
-    /// Makes a virtual host with its standard exchanges, if it is absent.
-    pub fn add_vhost(&mut self, vhost: &str) {
+    /// Makes a virtual host with its standard exchanges. Returns whether it was absent.
+    pub fn add_vhost(&mut self, vhost: &str) -> Result<bool, Refusal> {
+        if !(1..=255).contains(&vhost.len()) {
+            return Err(Refusal::Precondition("the name of a virtual host has 1 to 255 bytes".into()));
+        }
         if self.has_vhost(vhost) {
-            return;
+            return Ok(false);
         }
         self.change(ExchangeChange::VhostAdded(vhost.into()));
         for (name, kind) in STANDARD {
-            let (name, arguments) = (Name::exchange(vhost, name), OwnedTable::default());
-            self.add_exchange(ExchangeSpec {
-                name,
-                kind,
-                durable: true,
-                auto_delete: false,
-                internal: false,
-                arguments,
-            });
+            let (name, arguments, [delays, auto_delete, internal]) =
+                (Name::exchange(vhost, name), OwnedTable::default(), [false; 3]);
+            self.add_exchange(ExchangeSpec { name, kind, delays, durable: true, auto_delete, internal, arguments });
         }
+        Ok(true)
     }
 
     pub fn find_exchange(&self, vhost: &str, name: &str) -> Result<ExchangeId, Refusal> {
@@ -224,7 +264,8 @@ impl Broker {
         refuse_default(&subject.name)?;
         if let Some(id) = self.state.exchange_named(&subject.vhost, &subject.name) {
             let current = &self.state.exchanges[&id].spec;
-            Refusal::unless_same(subject, "type", spec.kind.name(), current.kind.name())?;
+            Refusal::unless_same(subject, "type", spec.type_name(), current.type_name())?;
+            Refusal::unless_same(subject, DELAYED_TYPE, spec.kind.name(), current.kind.name())?;
             Refusal::unless_same(subject, "durable", spec.durable, current.durable)?;
             Refusal::unless_same(subject, "auto_delete", spec.auto_delete, current.auto_delete)?;
             Refusal::unless_same(subject, "internal", spec.internal, current.internal)?;
@@ -238,6 +279,7 @@ impl Broker {
             )));
         }
         arguments.exchange(ALTERNATE)?;
+        spec.kind.check_arguments(spec.arguments.view()).map_err(Refusal::Precondition)?;
         let id = self.add_exchange(spec);
         self.topic_of_exchange(id);
         Ok(id)

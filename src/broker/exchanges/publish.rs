@@ -13,7 +13,7 @@ use crate::{
         topics::{History, TRANSIT, TopicId},
     },
     log::PartitionId,
-    record::{BatchBuilder, NewBatch, Offset, Record},
+    record::{BatchBuilder, EXCHANGE_HEADER, NewBatch, Offset, Record},
 };
 
 /// What queues and exchanges need to know of a message, beyond its record's key.
@@ -26,6 +26,11 @@ pub struct Envelope {
 }
 
 impl Envelope {
+    /// All the keys that the message is routed by.
+    pub fn keys<'a>(&'a self, first: &'a [u8]) -> SmallVec<[&'a [u8]; 2]> {
+        [first].into_iter().chain(self.copies.iter().flat_map(|keys| keys.iter().map(|key| &key[..]))).collect()
+    }
+
     /// For a record that no listener has looked inside.
     pub fn of(record: &Record<'_>) -> Self {
         fn number<T: std::str::FromStr>(text: Option<&[u8]>) -> Option<T> {
@@ -81,31 +86,24 @@ impl<'a> Router<'a> {
     ) -> Fate {
         let key = record.routing_key();
         if self.last_key != Some(key) || envelope.copies.is_some() {
-            let copies = envelope.copies.iter().flat_map(|keys| keys.iter().map(|key| &key[..]));
-            let keys: SmallVec<[_; 2]> = [key].into_iter().chain(copies).collect();
-            broker.state.route(self.vhost, self.exchange, &keys, record, &mut self.targets);
+            broker.state.route(self.vhost, self.exchange, &envelope.keys(key), record, true, &mut self.targets);
             self.last_key = Some(key).filter(|_| self.targets.by_keys_alone && envelope.copies.is_none());
         }
         for &passed in self.targets.exchanges.iter().skip(1) {
             let name = &broker.state.exchanges[&passed].topic;
             let is_promised = broker.topic_named(name).is_some_and(|topic| topic.history == History::Promise);
             if is_promised || broker.state.route_readers.contains_key(name) {
-                self.kept_on_the_way.entry(broker.topic_of_exchange(passed)).or_default().push_copy(record, &[]);
+                let copies = self.kept_on_the_way.entry(broker.topic_of_exchange(passed)).or_default();
+                let first = &broker.state.exchanges[&self.targets.exchanges[0]].spec.name.name;
+                copies.push_copy(record, &[(EXCHANGE_HEADER, first.as_bytes())]);
             }
         }
-        if self.targets.queues.is_empty() {
-            return Fate::Unrouted;
-        }
         let run = Run::of(record, partition, offset, envelope, broker.now.wall);
-        if self.enqueuer.add(broker, &self.targets.queues, run, envelope.priority) {
-            Fate::Routed
-        } else {
-            Fate::Rejected
-        }
+        self.enqueuer.send(broker, &self.targets, run, record, envelope)
     }
 
-    pub fn finish(mut self, broker: &mut Broker) {
-        self.enqueuer.flush(broker);
+    pub fn finish(self, broker: &mut Broker) {
+        self.enqueuer.finish(broker);
         for (topic, mut copies) in self.kept_on_the_way {
             if let Some(batch) = copies.finish() {
                 broker.append_routed(topic, batch);

@@ -2,17 +2,23 @@
 
 use smallvec::SmallVec;
 
-use super::{ExchangeId, Target};
+use super::{ExchangeId, Target, delay::delay_of};
 use crate::{
-    broker::{State, queues::QueueId},
+    broker::{
+        State,
+        queues::{QueueId, QueueType},
+    },
     record::Record,
 };
 
 /// Where a message goes.
 #[derive(Debug, Default)]
 pub struct Targets {
-    /// In order, each once.
+    /// In order, each once. Streams are not among them.
     pub queues: SmallVec<[QueueId; 2]>,
+    pub streams: SmallVec<[QueueId; 2]>,
+    /// The exchanges that hold it back, to route it later.
+    pub delays: SmallVec<[ExchangeId; 2]>,
     /// The one that it was sent to, then those that it passed through.
     pub exchanges: SmallVec<[ExchangeId; 2]>,
     /// Whether any other message with the same keys would go the same way.
@@ -27,11 +33,14 @@ impl State {
         exchange: Option<ExchangeId>,
         keys: &[&[u8]],
         record: &Record<'_>,
+        may_delay: bool,
         targets: &mut Targets,
     ) {
-        let Targets { queues, exchanges, by_keys_alone } = targets;
+        let Targets { queues, streams, delays, exchanges, by_keys_alone } = targets;
         let by_name = || keys.iter().filter_map(|key| self.queue_named(vhost, str::from_utf8(key).ok()?));
         queues.clear();
+        streams.clear();
+        delays.clear();
         exchanges.clear();
         *by_keys_alone = true;
         match exchange {
@@ -41,7 +50,11 @@ impl State {
         let mut visited = 0;
         while let Some(exchange) = exchanges.get(visited).map(|id| &self.exchanges[id]) {
             visited += 1;
-            *by_keys_alone &= !exchange.spec.kind.reads_headers();
+            *by_keys_alone &= !exchange.spec.kind.reads_headers() && !exchange.spec.delays;
+            if exchange.spec.delays && may_delay && delay_of(record).is_some() {
+                delays.push(exchanges[visited - 1]);
+                continue;
+            }
             let mut matched = false;
             let mut reach = |target: &Target| match *target {
                 Target::Queue(queue) => queues.push(queue),
@@ -60,5 +73,8 @@ impl State {
         }
         queues.sort_unstable();
         queues.dedup();
+        let is_stream = |id: &QueueId| self.queues[id].kind() == QueueType::Stream;
+        streams.extend(queues.iter().copied().filter(is_stream));
+        queues.retain(|id| !streams.contains(id));
     }
 }

@@ -68,7 +68,7 @@ impl Overlay {
 }
 
 /// A record's routing key and its `CC` keys.
-fn keys_of(record: &Record<'_>) -> Vec<Bytes> {
+pub fn keys_of(record: &Record<'_>) -> Vec<Bytes> {
     let properties = record.amqp_properties().and_then(|encoded| Properties::parse(encoded).ok());
     let copies = properties.and_then(|properties| properties.headers().get("CC")).into_iter().flat_map(Value::texts);
     [record.routing_key()].into_iter().chain(copies).map(Bytes::copy_from_slice).collect()
@@ -111,19 +111,18 @@ impl Broker {
         {
             let count = (held.run.offsets().end.min(at_hand.end) - held.run.first) as u32;
             for run in (0..count).map(|place| held.run.part(place, 1)) {
-                let record = fetched.batch_with(run.first).and_then(|batch| batch.seek(run.first));
-                let record = record.expect("a record stays while it is owed");
+                let record = fetched.record(run.partition, run.first).expect("a record stays while it is owed");
                 if let Some(letter) = self.address_dead_letter(id, run, &record, reason, &mut targets) {
-                    enqueuer.add(self, &targets.queues, letter, Envelope::of(&record).priority);
+                    enqueuer.send(self, &targets, letter, &record, &Envelope::of(&record));
                 }
             }
             self.change(QueueChange::Moved(id, Move::Marked { ticket, count, status: None }));
         }
-        enqueuer.flush(self);
+        enqueuer.finish(self);
         self.stir(id);
     }
 
-    /// The reference for the queues that `targets` is left with. `None` if no queue takes the letter.
+    /// The reference for the queues that `targets` is left with. `None` if the exchange is not there.
     fn address_dead_letter(
         &self,
         id: QueueId,
@@ -135,7 +134,7 @@ impl Broker {
         let (spec, rules) = (&self.state.queues[&id].spec, &self.state.queues[&id].live.rules);
         let (vhost, queue, next_exchange) = (&spec.name.vhost, &spec.name.name, rules.dead_letter_exchange.clone()?);
         let earlier = run.overlay.as_deref();
-        let exchange = earlier.map_or_else(|| self.origin_of(&run).exchange_of(record).clone(), |o| o.exchange.clone());
+        let exchange = earlier.map_or_else(|| self.origin_of(&run).exchange_of(record).into(), |o| o.exchange.clone());
         let present_key = earlier.and_then(|overlay| overlay.routing_key.clone());
         let routing_keys = present_key.clone().map_or_else(|| keys_of(record), |key| vec![key]);
 
@@ -161,9 +160,9 @@ impl Broker {
         let keys: Vec<_> = keys.iter().map(|key| &key[..]).collect();
         let exchange =
             if overlay.exchange.is_empty() { None } else { Some(self.state.exchange_named(vhost, &overlay.exchange)?) };
-        self.state.route(vhost, exchange, &keys, record, targets);
+        self.state.route(vhost, exchange, &keys, record, !run.was_delayed, targets);
         targets.queues.retain(|target| !overlay.circles_to(&self.state.queues[target].spec.name.name));
         let letter = Run { enqueued: self.now.wall, ttl_millis: None, overlay: Some(overlay.into()), ..run };
-        (!targets.queues.is_empty()).then_some(letter)
+        Some(letter)
     }
 }

@@ -4,7 +4,7 @@ use super::{
     Delivery, Lease, Move, Origin, Queue, QueueChange, QueueId, QueueType, Reason, Run, Status, rules::Overflow,
 };
 use crate::{
-    broker::{Bell, Broker},
+    broker::{Bell, Broker, Refusal, topics::History},
     record::Timestamp,
 };
 
@@ -69,7 +69,7 @@ impl Queue {
 impl Broker {
     /// Has the queue attended to before the lock is released.
     #[inline]
-    pub(super) fn stir(&mut self, id: QueueId) {
+    pub(in crate::broker) fn stir(&mut self, id: QueueId) {
         if let Some(queue) = self.state.queues.get_unsaved(&id).filter(|queue| !queue.live.stirred) {
             queue.live.stirred = true;
             self.activity.stirred.push(id);
@@ -87,6 +87,9 @@ impl Broker {
     }
 
     pub(super) fn attend_to(&mut self, id: QueueId) {
+        if self.state.queues[&id].kind() == QueueType::Stream {
+            return self.attend_to_stream(id);
+        }
         // A message whose time ends just now may still go to a waiting consumer: that is what a TTL of 0 means.
         while self.shed(id, self.now.wall - 1, false) && self.serve_next_consumer(id) {}
         let head_is_live = self.shed(id, self.now.wall, true);
@@ -94,7 +97,9 @@ impl Broker {
         self.ask_for_dead_lettering(id);
 
         let queue = self.state.queues.unsaved_row(&id);
-        self.ringing.append(&mut queue.live.getters);
+        if !queue.live.getters.is_empty() && (head_is_live || queue.ready() == 0) {
+            self.ringing.append(&mut queue.live.getters);
+        }
         let expiry = queue.head().filter(|_| head_is_live).and_then(|head| queue.deadline_of(head.run));
         let deadline = [expiry, queue.unused_deadline()].into_iter().flatten().min();
         if let Some(deadline) = deadline.filter(|&deadline| queue.live.alarm.is_none_or(|alarm| deadline < alarm)) {
@@ -155,6 +160,7 @@ impl Broker {
             redelivered: head.seen > 0,
             returns: head.returns.filter(|_| queue.kind() == QueueType::Quorum),
             auto_acked: false,
+            from_stream: false,
         };
         self.change(QueueChange::Moved(id, Queue::take(&head, count, Some(Status::Out))));
         delivery
@@ -162,30 +168,37 @@ impl Broker {
 
     pub(super) fn origin_of(&self, run: &Run) -> Origin {
         let topic = self.state.topic_of(run.partition).expect("a topic stays while its records are owed");
-        Origin { topic: topic.name.clone(), exchange: topic.exchange.clone() }
+        Origin {
+            topic: topic.name.clone(),
+            exchange: topic.exchange.clone(),
+            has_copies: topic.history > History::Gift,
+        }
     }
 
     /// Takes one message, for a reader who is no consumer. The caller then asks `must_commit_before_delivering`.
-    pub fn get(&mut self, id: QueueId, bell: &Bell) -> Got {
+    pub fn get(&mut self, id: QueueId, bell: &Bell) -> Result<Got, Refusal> {
+        self.state.queues[&id].refuse_if_stream("basic.get")?;
         self.begin_reading(id);
         self.touch(id);
         if self.shed(id, self.now.wall, false) {
             let delivery = self.hand_out(id, 1);
             self.stir(id);
-            return Got::Message { delivery, remaining: self.state.queues[&id].ready() };
+            return Ok(Got::Message { delivery, remaining: self.state.queues[&id].ready() });
         }
         let queue = self.state.queues.unsaved_row(&id);
         if queue.ready() == 0 {
-            return Got::Empty;
+            return Ok(Got::Empty);
         }
         queue.live.getters.push(bell.clone());
-        Got::NotYet
+        Ok(Got::NotYet)
     }
 
-    /// Ends a lease, or a part of one.
+    /// Ends a lease, or a part of one. For a stream that only makes room for more, whatever the outcome.
     pub fn settle(&mut self, lease: Lease, outcome: Outcome) {
         let mut rest = lease;
-        while let Some(queue) = self.state.queues.get(&lease.queue).filter(|_| rest.count > 0) {
+        while let Some(queue) =
+            self.state.queues.get(&lease.queue).filter(|queue| rest.count > 0 && queue.kind() != QueueType::Stream)
+        {
             let (count, status) = match outcome {
                 Outcome::Ack => (rest.count, None),
                 Outcome::Reject => (rest.count, queue.death(Reason::Rejected)),

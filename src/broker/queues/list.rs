@@ -1,20 +1,16 @@
 //! An ordered list of references. All but its ends are paged out to the log, so a backlog costs disk and not memory.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    ops::Range,
-};
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
 use super::Run;
 use crate::{
-    broker::topics::{Owed, PAGES},
-    log::PartitionId,
+    broker::topics::{Owed, Spans},
     record::Offset,
 };
 
-const PAGE_RUNS: usize = if cfg!(test) { 4 } else { 512 };
+pub const PAGE_RUNS: usize = if cfg!(test) { 4 } else { 512 };
 /// The page being read and the one after it stay in memory.
 const RESIDENT_PAGES: usize = 2;
 /// What a page may cost in memory, on average, to tell retention where it points.
@@ -37,11 +33,21 @@ struct Page {
     offset: Offset,
     count: u64,
     /// The least and greatest offsets in each partition, for this page and those before it that have no spans.
-    spans: Vec<(PartitionId, Range<Offset>)>,
+    spans: Spans,
     pages_spanned: usize,
     /// What is left of it.
     #[serde(skip)]
     runs: Option<VecDeque<Run>>,
+}
+
+/// Widens `spans` to take in `runs`.
+pub fn spans_of<'a>(spans: Spans, runs: impl IntoIterator<Item = &'a Run>) -> Spans {
+    let mut spans = BTreeMap::from_iter(spans);
+    for run in runs {
+        let span = spans.entry(run.partition).or_insert(run.offsets());
+        *span = span.start.min(run.first)..span.end.max(run.offsets().end);
+    }
+    spans.into_iter().collect()
 }
 
 fn drop_front(runs: &mut VecDeque<Run>, mut count: u64) {
@@ -100,19 +106,16 @@ impl List {
     /// The newest runs are now in the record at `offset`.
     pub fn page_out(&mut self, offset: Offset) {
         let runs = std::mem::take(&mut self.newest);
-        let (mut spans, mut pages_spanned) = (BTreeMap::new(), 1);
+        let (mut spans, mut pages_spanned) = (Spans::new(), 1);
         if let Some(last) = self.pages.back_mut().filter(|last| last.spans.len() > SPANS_PER_PAGE * last.pages_spanned)
         {
             spans.extend(std::mem::take(&mut last.spans));
             pages_spanned += last.pages_spanned;
         }
-        for run in &runs {
-            let span = spans.entry(run.partition).or_insert(run.offsets());
-            *span = span.start.min(run.first)..span.end.max(run.offsets().end);
-        }
+        let spans = spans_of(spans, &runs);
         let count = runs.iter().map(|run| u64::from(run.count)).sum();
         let runs = (self.pages.len() < RESIDENT_PAGES).then_some(runs);
-        self.pages.push_back(Page { offset, count, spans: spans.into_iter().collect(), pages_spanned, runs });
+        self.pages.push_back(Page { offset, count, spans, pages_spanned, runs });
     }
 
     /// A page that should be in memory and is not.
@@ -130,8 +133,7 @@ impl List {
 
     pub(in crate::broker) fn add_owed(&self, owed: &mut Owed) {
         for page in &self.pages {
-            owed.add(PAGES, page.offset..page.offset + 1);
-            page.spans.iter().for_each(|(partition, span)| owed.add(*partition, span.clone()));
+            owed.add_page(page.offset, page.count, &page.spans, page.pages_spanned == 1 && !page.spans.is_empty());
         }
         self.newest.iter().for_each(|run| owed.add(run.partition, run.offsets()));
     }

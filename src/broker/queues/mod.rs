@@ -4,25 +4,32 @@ mod dead_letters;
 mod dispatch;
 mod enqueue;
 mod list;
+mod overlay;
 mod paging;
 mod queue;
 mod rules;
 mod run;
 mod sessions;
+mod stream;
 
 use std::collections::{BTreeSet, VecDeque};
 
-pub use dead_letters::{Death, Overlay, Reason};
+pub(super) use dead_letters::keys_of;
+use dead_letters::{Death, Overlay, Reason};
 pub use dispatch::{Got, Outcome};
 pub use enqueue::Enqueuer;
 use foldhash::HashMap;
-use queue::{Move, Status};
+pub(super) use list::{PAGE_RUNS, spans_of};
+pub use overlay::Marks;
+pub(super) use paging::read_page;
+use queue::{LaneId, Move, Status};
 pub use queue::{Queue, QueueChange, QueueSpec, Ticket};
 use rules::Rules;
-pub use rules::{QueueType, TTL_MILLIS_MAX};
+pub use rules::{QueueType, TTL_MILLIS_MAX, read_age};
 pub use run::Run;
 use serde::{Deserialize, Serialize};
 pub use sessions::{ConsumerId, ConsumerTerms, Delivery, Lease, Mail, Origin, SessionId};
+pub use stream::StreamStart;
 
 use super::{
     Broker, Refusal, State,
@@ -30,10 +37,10 @@ use super::{
     names::Name,
     topics::{History, TRANSIT, TopicId},
 };
-use crate::record::Timestamp;
+use crate::{log::PartitionId, record::Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct QueueId(u64);
+pub struct QueueId(pub(super) u64);
 
 /// What is going on around the queues. None of it outlasts the process.
 #[derive(Default)]
@@ -44,6 +51,8 @@ pub(super) struct Activity {
     /// Queues that changed while the lock was held, to be attended to before it is released.
     stirred: Vec<QueueId>,
     alarms: BTreeSet<(Timestamp, QueueId)>,
+    /// The streams that have records on their way to the disk, by partition.
+    growing_streams: HashMap<PartitionId, QueueId>,
     wanting_pages: VecDeque<QueueId>,
     with_dead_letters: VecDeque<QueueId>,
     /// Set while the daemon closes its connections, which then take no auto-delete queue with them.
@@ -112,6 +121,9 @@ impl Broker {
         let id = match self.find_queue(&spec.name.vhost, &spec.name.name, session) {
             Err(Refusal::NotFound(_)) => {
                 spec.check()?;
+                if spec.kind()? == QueueType::Stream {
+                    self.check_stream_topic(&spec.name.topic())?;
+                }
                 self.add_queue(spec, session)
             }
             found => {
@@ -139,7 +151,11 @@ impl Broker {
     pub(super) fn topic_of_queue(&mut self, id: QueueId) -> TopicId {
         let queue = &self.state.queues[&id];
         let history = if queue.spec.auto_delete { History::None } else { History::Gift };
-        queue.live.topic.clone().map_or(TRANSIT, |topic| self.topic_behind(&topic, "", history))
+        match queue.live.topic.clone() {
+            None => TRANSIT,
+            Some(topic) if queue.kind() == QueueType::Stream => self.topic_of_stream(id, &topic),
+            Some(topic) => self.topic_behind(&topic, "", history),
+        }
     }
 
     /// The queue's topic, unless its history has been promised.
@@ -155,7 +171,8 @@ impl Broker {
     }
 
     /// Drops the messages that are ready, and the queue's gift of history. Returns how many there were.
-    pub fn purge_queue(&mut self, id: QueueId) -> u64 {
+    pub fn purge_queue(&mut self, id: QueueId) -> Result<u64, Refusal> {
+        self.state.queues[&id].refuse_if_stream("queue.purge")?;
         self.attend_to(id);
         let ready = self.state.queues[&id].ready();
         self.change(QueueChange::Moved(id, Move::Purged));
@@ -163,14 +180,14 @@ impl Broker {
             self.hide_history(topic);
         }
         self.stir(id);
-        ready
+        Ok(ready)
     }
 
     /// Returns how many messages were ready.
     pub fn delete_queue(&mut self, id: QueueId, if_unused: bool, if_empty: bool) -> Result<u64, Refusal> {
         self.attend_to(id);
         let queue = &self.state.queues[&id];
-        let ready = queue.ready();
+        let ready = self.depth(id);
         if if_unused && queue.consumer_count() > 0 {
             return Err(Refusal::Precondition(format!("{} in use", queue.spec.name)));
         }

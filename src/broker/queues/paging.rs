@@ -1,6 +1,10 @@
 //! Moving the pages of long queues into the log and back.
 
-use super::{Move, QueueChange, QueueId};
+use std::collections::VecDeque;
+
+use serde::Serialize;
+
+use super::{LaneId, Move, QueueChange, QueueId, Run};
 use crate::{
     broker::{
         Broker,
@@ -8,20 +12,31 @@ use crate::{
         topics::PAGES,
     },
     log::{Query, Roll},
-    record::{Batch, BatchBuilder, Headers, OpenBatch},
+    record::{Batch, BatchBuilder, Headers, Offset, OpenBatch, Record},
 };
 
 /// Small segments, since each goes only when all its pages have been read.
 const ROLL: Roll = Roll { bytes: 8 << 20, millis: 3_600_000 };
 
+pub fn read_page(page: &Record<'_>) -> VecDeque<Run> {
+    postcard::from_bytes(page.value.unwrap_or_default()).expect("a page reads as it was written")
+}
+
 impl Broker {
-    pub(super) fn page_out_if_full(&mut self, id: QueueId, priority: u8) {
-        let Some(runs) = self.state.queues[&id].lanes[&priority].list.full_page() else { return };
-        let (mut builder, page) =
-            (BatchBuilder::default(), postcard::to_stdvec(runs).expect("runs have a postcard form"));
-        builder.push(self.now.wall, None, Some(&page), Headers::default());
-        let stored = self.log.append(PAGES, builder.finish().expect("it has a record"), self.now.wall, ROLL);
-        self.change(QueueChange::Moved(id, Move::PagedOut { priority, offset: Batch::stored(&stored).base() }));
+    /// Stores a sequence of runs as one record, with `particulars` as its key, and returns its offset.
+    pub(in crate::broker) fn write_page(&mut self, particulars: &impl Serialize, runs: &impl Serialize) -> Offset {
+        let encoded = [postcard::to_stdvec(particulars), postcard::to_stdvec(runs)];
+        let ([key, value], mut builder) =
+            (encoded.map(|part| part.expect("a page has a postcard form")), BatchBuilder::default());
+        builder.push(self.now.wall, Some(&key), Some(&value), Headers::default());
+        Batch::stored(&self.log.append(PAGES, builder.finish().expect("it has a record"), self.now.wall, ROLL)).base()
+    }
+
+    pub(super) fn page_out_if_full(&mut self, id: QueueId, lane: LaneId) {
+        if let Some(runs) = self.state.queues[&id].lanes[&lane].list.full_page().cloned() {
+            let offset = self.write_page(&(), &runs);
+            self.change(QueueChange::Moved(id, Move::PagedOut { lane, offset }));
+        }
     }
 
     pub(super) fn ask_for_pages(&mut self, id: QueueId) {
@@ -50,9 +65,7 @@ impl Broker {
         let Some(queue) = self.state.queues.get_unsaved(&id) else { return };
         for record in fetched.batches.iter().flat_map(OpenBatch::records) {
             if let Some(lane) = queue.lanes.values_mut().find(|lane| lane.list.wanted_page() == Some(record.offset)) {
-                let runs =
-                    postcard::from_bytes(record.value.unwrap_or_default()).expect("a page reads as it was written");
-                lane.list.page_in(record.offset, runs);
+                lane.list.page_in(record.offset, read_page(&record));
             }
         }
         self.stir(id);

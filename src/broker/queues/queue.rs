@@ -9,9 +9,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{ConsumerId, QueueId, QueueType, Reason, Rules, Run, SessionId, list::List};
+use super::{ConsumerId, QueueId, QueueType, Reason, Rules, Run, SessionId, list::List, rules::read_start};
 use crate::{
-    broker::{Bell, Change, State, exchanges::Target, names::Name, topics::Owed},
+    broker::{Bell, Change, Refusal, State, exchanges::Target, names::Name, topics::Owed},
     log::CommitId,
     record::{Offset, Timestamp, table::OwnedTable},
 };
@@ -37,17 +37,42 @@ impl QueueSpec {
     }
 }
 
-/// Names a message once it has left its list. Tickets sort as the queue does: by priority, then by age.
+/// One of a queue's lists. The greatest is served first: each priority has one for history, then one for the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LaneId(u16);
+
+impl LaneId {
+    #[inline]
+    pub fn new(priority: u8, is_history: bool) -> Self {
+        Self(u16::from(priority) << 1 | u16::from(is_history))
+    }
+
+    fn priority(self) -> u8 {
+        (self.0 >> 1) as u8
+    }
+
+    fn is_history(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+/// Names a message once it has left its list. Tickets sort as the queue does: by lane, then by age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ticket(u64);
 
 impl Ticket {
-    fn new(priority: u8, number: u64) -> Self {
-        Self(u64::from(!priority) << 56 | number)
+    const NUMBER_BITS: u32 = 55;
+
+    fn new(lane: LaneId, number: u64) -> Self {
+        Self(u64::from(!lane.0) << Self::NUMBER_BITS | number)
     }
 
-    fn priority(self) -> u8 {
-        !(self.0 >> 56) as u8
+    pub(super) fn in_stream(offset: Offset) -> Self {
+        Self(offset.0)
+    }
+
+    fn lane(self) -> LaneId {
+        LaneId((!self.0 >> Self::NUMBER_BITS) as u16)
     }
 
     #[inline]
@@ -75,7 +100,6 @@ pub struct Held {
     pub returns: u32,
 }
 
-/// The messages of one priority.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Lane {
     pub list: List,
@@ -88,7 +112,7 @@ pub struct Lane {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Queue {
     pub spec: QueueSpec,
-    pub(super) lanes: BTreeMap<u8, Lane>,
+    pub(super) lanes: BTreeMap<LaneId, Lane>,
     pub(super) held: BTreeMap<Ticket, Held>,
     /// Durable before the first delivery, because deliveries themselves wait for no commit.
     pub(super) being_read: bool,
@@ -107,6 +131,9 @@ pub(super) struct Live {
     returned_count: u64,
     returned_bytes: u64,
     out_count: u64,
+
+    /// How many bindings are still bringing their history, which live messages wait behind.
+    awaited_histories: u32,
 
     pub owner: Option<SessionId>,
     /// In the order that they came.
@@ -134,8 +161,8 @@ pub(super) struct Live {
 pub enum QueueChange {
     Declared(QueueId, Box<QueueSpec>),
     Deleted(QueueId),
-    /// Each queue with the priority at which it takes the run.
-    Enqueued(SmallVec<[(QueueId, u8); 2]>, Run),
+    /// Each queue with the lane in which it takes the run.
+    Enqueued(SmallVec<[(QueueId, LaneId); 2]>, Run),
     Moved(QueueId, Move),
 }
 
@@ -143,7 +170,7 @@ pub enum QueueChange {
 pub enum Move {
     /// The head of a list leaves it, with the lane's next tickets. With no status, it is settled at once.
     Taken {
-        priority: u8,
+        lane: LaneId,
         run: Run,
         status: Option<Status>,
     },
@@ -158,7 +185,7 @@ pub enum Move {
         run: Run,
     },
     PagedOut {
-        priority: u8,
+        lane: LaneId,
         offset: Offset,
     },
     Purged,
@@ -198,8 +225,8 @@ impl State {
                 live.topic.and_then(|topic| self.faces.remove(&topic));
             }
             QueueChange::Enqueued(queues, run) => {
-                for (id, priority) in queues {
-                    self.queues.row(&id).lanes.entry(priority).or_default().list.push(&run);
+                for (id, lane) in queues {
+                    self.queues.row(&id).lanes.entry(lane).or_default().list.push(&run);
                 }
             }
             QueueChange::Moved(id, change) => self.queues.row(&id).apply(change),
@@ -226,6 +253,25 @@ impl Queue {
         self.live.rules.kind
     }
 
+    pub(super) fn refuse_if_stream(&self, operation: &str) -> Result<(), Refusal> {
+        let refusal = || Refusal::Unsupported(format!("{operation} not supported by stream queues {}", self.spec.name));
+        if self.kind() == QueueType::Stream { Err(refusal()) } else { Ok(()) }
+    }
+
+    /// The name of the topic that keeps what is sent straight to it.
+    pub fn topic(&self) -> Option<&str> {
+        self.live.topic.as_deref()
+    }
+
+    /// From when a new binding brings the history that it matches.
+    pub(in crate::broker) fn start(&self, now: Timestamp) -> Option<Timestamp> {
+        read_start(self.spec.arguments.view().get("x-start")?, now).ok()
+    }
+
+    pub(in crate::broker) fn awaited_histories(&mut self) -> &mut u32 {
+        &mut self.live.awaited_histories
+    }
+
     /// How long a consumer may hold a delivery.
     pub fn consumer_timeout(&self) -> Duration {
         self.live.rules.consumer_timeout
@@ -248,24 +294,23 @@ impl Queue {
         self.live.consumers.len()
     }
 
-    /// `None` if nothing is ready, or if the next message's page is not in memory.
+    /// `None` if nothing is ready, or if the next message is not at hand: its page is not in memory, or history is still to come.
     #[inline]
     pub(super) fn head(&self) -> Option<Head<'_>> {
-        let mut waiting = self.lanes.iter().rev().filter(|(_, lane)| lane.list.count() > 0);
+        let is_open = |id: &LaneId| id.is_history() || self.live.awaited_histories == 0;
+        let mut waiting = self.lanes.iter().rev().filter(|(id, lane)| lane.list.count() > 0 && is_open(id));
         let mut listed = waiting.next();
         // A quorum queue lets one normal message through after every two of high priority.
         if self.live.high_streak >= 2 {
-            listed = waiting.next().or(listed);
+            listed = listed.into_iter().chain(waiting).find(|(id, _)| id.priority() == 0).or(listed);
         }
         let returned = self.live.returned.first().copied();
-        if let Some(ticket) =
-            returned.filter(|ticket| listed.is_none_or(|(&priority, _)| ticket.priority() >= priority))
-        {
+        if let Some(ticket) = returned.filter(|ticket| listed.is_none_or(|(&lane, _)| ticket.lane() >= lane)) {
             let held = &self.held[&ticket];
             return Some(Head { ticket, run: &held.run, returns: Some(held.returns), seen: u64::MAX });
         }
-        let (&priority, lane) = listed?;
-        let (ticket, seen) = (Ticket::new(priority, lane.taken), lane.suspect.saturating_sub(lane.taken));
+        let (&id, lane) = listed?;
+        let (ticket, seen) = (Ticket::new(id, lane.taken), lane.suspect.saturating_sub(lane.taken));
         Some(Head { ticket, run: lane.list.front()?, returns: None, seen })
     }
 
@@ -273,7 +318,7 @@ impl Queue {
     pub(super) fn take(head: &Head<'_>, count: u32, status: Option<Status>) -> Move {
         match head.returns {
             Some(_) => Move::Marked { ticket: head.ticket, count, status },
-            None => Move::Taken { priority: head.ticket.priority(), run: head.run.part(0, count), status },
+            None => Move::Taken { lane: head.ticket.lane(), run: head.run.part(0, count), status },
         }
     }
 
@@ -298,18 +343,18 @@ impl Queue {
 
     fn apply(&mut self, change: Move) {
         match change {
-            Move::Taken { priority, run, status } => {
-                self.lanes.entry(priority).or_default().list.pop(&run);
+            Move::Taken { lane, run, status } => {
+                self.lanes.entry(lane).or_default().list.pop(&run);
                 if self.kind() == QueueType::Quorum {
                     self.live.high_streak =
-                        if priority > 0 { self.live.high_streak.saturating_add(run.count) } else { 0 };
+                        if lane.priority() > 0 { self.live.high_streak.saturating_add(run.count) } else { 0 };
                 }
-                self.issue(priority, run, status);
+                self.issue(lane, run, status);
             }
             Move::TurnedAway { run } => {
                 // It takes tickets without leaving the list, so the mark of what is suspect moves along.
-                self.lanes.entry(0).or_default().suspect += u64::from(run.count);
-                self.issue(0, run, Some(Status::Dying(Reason::MaxLength)));
+                self.lanes.entry(LaneId::default()).or_default().suspect += u64::from(run.count);
+                self.issue(LaneId::default(), run, Some(Status::Dying(Reason::MaxLength)));
             }
             Move::Marked { mut ticket, count, status } => {
                 let end = ticket.after(count);
@@ -323,7 +368,7 @@ impl Queue {
                     }
                 }
             }
-            Move::PagedOut { priority, offset } => self.lanes.entry(priority).or_default().list.page_out(offset),
+            Move::PagedOut { lane, offset } => self.lanes.entry(lane).or_default().list.page_out(offset),
             Move::Purged => {
                 self.lanes.values_mut().for_each(|lane| (lane.list, lane.suspect) = Default::default());
                 self.live.returned.clone().into_iter().for_each(|ticket| _ = self.release(ticket));
@@ -337,9 +382,9 @@ impl Queue {
     }
 
     /// Gives a run the lane's next tickets.
-    fn issue(&mut self, priority: u8, run: Run, status: Option<Status>) {
-        let lane = self.lanes.entry(priority).or_default();
-        let ticket = Ticket::new(priority, lane.taken);
+    fn issue(&mut self, id: LaneId, run: Run, status: Option<Status>) {
+        let lane = self.lanes.entry(id).or_default();
+        let ticket = Ticket::new(id, lane.taken);
         lane.taken += u64::from(run.count);
         if let Some(status) = status {
             self.hold(ticket, Held { run, status, returns: 0 });

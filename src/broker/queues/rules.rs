@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 
 use super::{Queue, QueueSpec, locked};
-use crate::broker::{Refusal, arguments::Arguments, names::GENERATED_QUEUE_PREFIX};
+use crate::{
+    broker::{Refusal, arguments::Arguments, names::GENERATED_QUEUE_PREFIX},
+    moment,
+    record::{Timestamp, table::Value},
+};
 
 /// Ten years, RabbitMQ's limit on any time to live.
 pub const TTL_MILLIS_MAX: i64 = 315_360_000_000;
@@ -15,17 +19,17 @@ const QUORUM_DELIVERY_LIMIT: u32 = 20;
 /// The arguments that belong to types of queue. A new queue of another type refuses one, and declaring a queue again
 /// must repeat those of its type. Arguments that are not listed belong to the application, and are only stored.
 const ARGUMENTS: &[(&str, &[QueueType])] = {
-    use QueueType::{Classic, Quorum};
+    use QueueType::{Classic, Quorum, Stream};
     &[
         ("x-expires", &[Classic, Quorum]),
         ("x-message-ttl", &[Classic, Quorum]),
         ("x-dead-letter-exchange", &[Classic, Quorum]),
         ("x-dead-letter-routing-key", &[Classic, Quorum]),
         ("x-max-length", &[Classic, Quorum]),
-        ("x-max-length-bytes", &[Classic, Quorum]),
+        ("x-max-length-bytes", &[Classic, Quorum, Stream]),
         ("x-overflow", &[Classic, Quorum]),
         ("x-single-active-consumer", &[Classic, Quorum]),
-        ("x-queue-leader-locator", &[Classic, Quorum]),
+        ("x-queue-leader-locator", &[Classic, Quorum, Stream]),
         ("x-max-priority", &[Classic]),
         ("x-queue-mode", &[Classic]),
         ("x-queue-version", &[Classic]),
@@ -35,9 +39,9 @@ const ARGUMENTS: &[(&str, &[QueueType])] = {
         ("x-quorum-initial-group-size", &[Quorum]),
         ("x-max-in-memory-length", &[Quorum]),
         ("x-max-in-memory-bytes", &[Quorum]),
-        ("x-max-age", &[]),
-        ("x-stream-max-segment-size-bytes", &[]),
-        ("x-initial-cluster-size", &[]),
+        ("x-max-age", &[Stream]),
+        ("x-stream-max-segment-size-bytes", &[Stream]),
+        ("x-initial-cluster-size", &[Stream]),
     ]
 };
 
@@ -46,6 +50,7 @@ pub enum QueueType {
     #[default]
     Classic,
     Quorum,
+    Stream,
 }
 
 impl QueueType {
@@ -53,6 +58,7 @@ impl QueueType {
         match self {
             Self::Classic => "classic",
             Self::Quorum => "quorum",
+            Self::Stream => "stream",
         }
     }
 }
@@ -79,8 +85,28 @@ pub struct Rules {
     /// How often a message may come back.
     pub delivery_limit: Option<u32>,
     pub consumer_timeout: Duration,
+    /// How long a stream keeps its messages.
+    pub max_age: Option<u64>,
+    pub segment_bytes: Option<u64>,
     pub max_priority: u8,
     pub single_active_consumer: bool,
+}
+
+/// An age in milliseconds, as streams spell it: `30s`, `5m`, `12h`, `7D`, `1M` or `1Y`.
+pub fn read_age(value: Value<'_>) -> Option<u64> {
+    const DAY: u64 = 24 * 3600;
+    let Value::Text([digits @ .., unit]) = value else { return None };
+    let units = [(b's', 1), (b'm', 60), (b'h', 3600), (b'D', DAY), (b'M', 30 * DAY), (b'Y', 365 * DAY)];
+    let (_, seconds) = units.into_iter().find(|(letter, _)| letter == unit)?;
+    let count: u32 = str::from_utf8(digits).ok()?.parse().ok()?;
+    u64::from(count).checked_mul(seconds * 1000).filter(|&millis| (1..=i64::MAX as u64).contains(&millis))
+}
+
+pub(super) fn read_start(value: Value<'_>, now: Timestamp) -> Result<Timestamp, String> {
+    match value {
+        Value::Seconds(seconds) => Ok((seconds as Timestamp).saturating_mul(1000)),
+        _ => moment::parse(&value.to_string(), now).map_err(|error| error.to_string()),
+    }
 }
 
 impl QueueSpec {
@@ -88,12 +114,12 @@ impl QueueSpec {
         Arguments { subject: &self.name, table: self.arguments.view() }
     }
 
-    fn kind(&self) -> Result<QueueType, Refusal> {
+    pub(super) fn kind(&self) -> Result<QueueType, Refusal> {
         // RabbitMQ exports the definition of a queue that named no type with the type `undefined`.
         if self.arguments.view().get("x-queue-type") == Some("undefined".into()) {
             return Ok(QueueType::default());
         }
-        let kinds = [QueueType::Classic, QueueType::Quorum].map(|kind| (kind.name(), kind));
+        let kinds = [QueueType::Classic, QueueType::Quorum, QueueType::Stream].map(|kind| (kind.name(), kind));
         Ok(self.arguments().choice("x-queue-type", &kinds)?.unwrap_or_default())
     }
 
@@ -105,6 +131,9 @@ impl QueueSpec {
         let mut foreign = ARGUMENTS.iter().filter(|(_, kinds)| !kinds.contains(&kind));
         if let Some((name, _)) = foreign.find(|(name, _)| arguments.table.get(name).is_some()) {
             return refuse(format!("invalid arg '{name}' for {subject} of queue type {module}"));
+        }
+        if kind == QueueType::Stream && arguments.table.get("x-start").is_some() {
+            return Err(arguments.invalid("x-start", "a stream holds only what reaches it from now on"));
         }
         Rules::new(self)?;
         check_storage_hints(arguments)?;
@@ -130,6 +159,7 @@ fn check_storage_hints(arguments: Arguments<'_>) -> Result<(), Refusal> {
     arguments.choice("x-dead-letter-strategy", &[("at-most-once", ()), ("at-least-once", ())])?;
     let locators = ["client-local", "balanced", "random", "least-leaders"].map(|locator| (locator, ()));
     arguments.choice("x-queue-leader-locator", &locators)?;
+    arguments.count("x-initial-cluster-size", 1, i64::MAX)?;
     arguments.count("x-queue-version", 1, 2)?;
     arguments.count("x-quorum-initial-group-size", 1, i64::MAX)?;
     arguments.count("x-max-in-memory-length", 0, i64::MAX)?;
@@ -148,6 +178,7 @@ impl Rules {
                 if kind == QueueType::Quorum { Overflow::DropHead } else { Overflow::RejectAndDeadLetter },
             ),
         ];
+        arguments.read("x-start", |start| read_start(start.value, 0))?;
         let rules = Self {
             kind,
             message_ttl: arguments.count("x-message-ttl", 0, TTL_MILLIS_MAX)?,
@@ -164,6 +195,8 @@ impl Rules {
             consumer_timeout: arguments
                 .count("x-consumer-timeout", 1, TTL_MILLIS_MAX)?
                 .map_or(CONSUMER_TIMEOUT, Duration::from_millis),
+            max_age: arguments.read("x-max-age", |age| read_age(age.value).ok_or("invalid_max_age".into()))?,
+            segment_bytes: arguments.count("x-stream-max-segment-size-bytes", 1, i32::MAX.into())?,
             max_priority: arguments.count("x-max-priority", 0, 255)?.unwrap_or(0) as u8,
             single_active_consumer: arguments.flag("x-single-active-consumer")?.unwrap_or(false),
         };
@@ -173,11 +206,11 @@ impl Rules {
         Ok(rules)
     }
 
-    /// The list that a message of this priority joins. A quorum queue has two: high, from 5 up, and normal.
+    /// The priority that a message has in this queue. A quorum queue has two: high, from 5 up, and normal.
     #[inline]
-    pub fn lane(&self, priority: Option<u8>) -> u8 {
+    pub fn priority(&self, priority: Option<u8>) -> u8 {
         match self.kind {
-            QueueType::Classic => priority.unwrap_or(0).min(self.max_priority),
+            QueueType::Classic | QueueType::Stream => priority.unwrap_or(0).min(self.max_priority),
             QueueType::Quorum => u8::from(priority.is_some_and(|priority| priority > 4)),
         }
     }

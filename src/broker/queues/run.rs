@@ -21,6 +21,8 @@ pub struct Run {
     pub size: u32,
     pub enqueued: Timestamp,
     pub ttl_millis: Option<u64>,
+    /// Whether a delayed exchange has held them back already.
+    pub was_delayed: bool,
     pub overlay: Option<Arc<Overlay>>,
 }
 
@@ -29,12 +31,27 @@ impl Run {
     #[inline]
     pub fn of(record: &Record<'_>, partition: PartitionId, first: Offset, envelope: &Envelope, now: Timestamp) -> Self {
         let size = record.value.map_or(0, <[u8]>::len) as u32;
-        Self { partition, first, count: 1, size, enqueued: now, ttl_millis: envelope.ttl_millis, overlay: None }
+        Self {
+            partition,
+            first,
+            count: 1,
+            size,
+            enqueued: now,
+            ttl_millis: envelope.ttl_millis,
+            was_delayed: false,
+            overlay: None,
+        }
     }
 
     #[inline]
     pub fn offsets(&self) -> Range<Offset> {
         self.first..self.first + self.count.into()
+    }
+
+    /// The key with which one of its records is delivered.
+    #[inline]
+    pub fn routing_key<'a>(&'a self, record: &Record<'a>) -> &'a [u8] {
+        self.overlay.as_ref().and_then(|overlay| overlay.routing_key.as_deref()).unwrap_or_else(|| record.routing_key())
     }
 
     pub fn bytes(&self) -> u64 {
@@ -51,7 +68,7 @@ impl Run {
     pub fn absorb(&mut self, next: &Self) -> bool {
         let fits = (self.partition, self.offsets().end) == (next.partition, next.first)
             && (self.size, self.enqueued, self.ttl_millis) == (next.size, next.enqueued, next.ttl_millis)
-            && self.overlay == next.overlay;
+            && (self.was_delayed, &self.overlay) == (next.was_delayed, &next.overlay);
         if fits {
             self.count += next.count;
         }

@@ -10,7 +10,8 @@ use foldhash::HashMap;
 use super::{Move, Outcome, QueueChange, QueueId, QueueType, Run, Ticket};
 use crate::{
     broker::{Bell, Broker, Refusal, Shelf},
-    record::Record,
+    log::PartitionId,
+    record::{EXCHANGE_HEADER, Offset, Record},
 };
 
 /// How much mail may wait for one session.
@@ -36,6 +37,8 @@ pub struct ConsumerTerms {
     pub auto_ack: bool,
     pub exclusive: bool,
     pub priority: i64,
+    /// Where a stream's consumer reads next.
+    pub stream_from: Option<(PartitionId, Offset)>,
 }
 
 pub(super) struct Consumer {
@@ -93,6 +96,7 @@ pub struct Delivery {
     pub returns: Option<u32>,
     /// Whether the listener settles the lease itself, as it sends the messages.
     pub auto_acked: bool,
+    pub from_stream: bool,
 }
 
 /// The topic that holds a delivery's records.
@@ -100,14 +104,23 @@ pub struct Delivery {
 pub struct Origin {
     pub(super) topic: Arc<str>,
     pub(super) exchange: Option<Arc<str>>,
+    /// Whether its records may be copies of ones that were published elsewhere.
+    pub(super) has_copies: bool,
 }
 
 impl Origin {
     /// The exchange that a record was published to. For one that no AMQP client published, that is its topic.
     #[inline]
-    pub fn exchange_of(&self, record: &Record<'_>) -> &Arc<str> {
-        let exchange = self.exchange.as_ref().filter(|name| !name.is_empty() || record.amqp_properties().is_some());
-        exchange.unwrap_or(&self.topic)
+    pub fn exchange_of<'a>(&'a self, record: &Record<'a>) -> &'a str {
+        let named = (self.has_copies && record.native).then(|| str::from_utf8(record.header(EXCHANGE_HEADER)?).ok());
+        let own = || self.exchange.as_deref().filter(|name| !name.is_empty() || record.amqp_properties().is_some());
+        named.flatten().filter(|name| name.len() <= 255).or_else(own).unwrap_or(&self.topic)
+    }
+}
+
+impl Consumer {
+    pub fn is_in_line(&self) -> bool {
+        self.place == Place::InLine
     }
 }
 
@@ -177,6 +190,15 @@ impl Broker {
     /// The caller then asks `must_commit_before_delivering`.
     pub fn consume(&mut self, session: SessionId, id: QueueId, terms: ConsumerTerms) -> Result<ConsumerId, Refusal> {
         let queue = &self.state.queues[&id];
+        if terms.auto_ack {
+            queue.refuse_if_stream("automatic acknowledgement")?;
+        }
+        if queue.kind() == QueueType::Stream && terms.prefetch == 0 {
+            return Err(Refusal::Precondition(format!(
+                "consumer prefetch count is not set for stream {}",
+                queue.spec.name
+            )));
+        }
         let first = queue.live.consumers.first().map(|first| self.activity.consumers[first].terms);
         let is_contested = first.is_some_and(|first| first.exclusive || terms.exclusive)
             || (terms.exclusive && queue.live.rules.single_active_consumer);
@@ -294,7 +316,7 @@ impl Broker {
         0
     }
 
-    fn consumer(&mut self, id: ConsumerId) -> &mut Consumer {
+    pub(super) fn consumer(&mut self, id: ConsumerId) -> &mut Consumer {
         self.activity.consumers.get_mut(&id).expect("the consumer is there")
     }
 

@@ -1,24 +1,27 @@
 //! Topics: named lists of partitions, with their settings.
 
 mod edits;
+mod owed;
 mod produce;
 mod producers;
 mod retention;
 mod settings;
+mod thinning;
 mod watchers;
 
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 pub use edits::Edit;
+pub(super) use owed::{Owed, Spans};
 pub use produce::{Placement, ProduceError, Produced};
 use producers::{Producers, Sequenced};
-pub(super) use retention::Owed;
 use serde::{Deserialize, Serialize};
 pub use settings::{DEFINITIONS, Definition, PARTITION_BY, PartitionBy, Settings, ValueKind};
+pub(super) use thinning::Thinned;
 use uuid::Uuid;
 pub(super) use watchers::Watchers;
 
-use super::{Broker, Change, State, names};
+use super::{Broker, Change, State, exchanges::Target, names};
 pub use crate::config::PARTITIONS_MAX;
 use crate::{
     log::{PartitionId, Stripe},
@@ -43,6 +46,8 @@ pub enum History {
     None,
     /// Kept for the topic's retention while the disk has room to spare.
     Gift,
+    /// Kept for the topic's retention for as long as its stream exists.
+    Kept,
     /// Kept for the topic's retention.
     Promise,
 }
@@ -236,7 +241,7 @@ impl Broker {
     }
 
     /// Whether a topic may go from `present` partitions to `wanted`.
-    pub fn check_growth(&self, present: usize, wanted: usize) -> Result<(), TopicError> {
+    fn check_growth(&self, present: usize, wanted: usize) -> Result<(), TopicError> {
         let why = if wanted <= present {
             format!("the topic must have more than {present} partitions: their number can only grow")
         } else if wanted > PARTITIONS_MAX {
@@ -247,6 +252,16 @@ impl Broker {
             return Ok(());
         };
         Err(TopicError::Partitions(why))
+    }
+
+    /// Whether `grow_topic` would succeed.
+    pub fn check_growth_of(&self, topic: &Topic, wanted: usize) -> Result<(), TopicError> {
+        match self.state.faces.get(&topic.name) {
+            Some(&Target::Queue(queue)) if self.stream_partition(queue).is_some() => {
+                Err(TopicError::Partitions("the topic is a stream's, and a stream has one partition".into()))
+            }
+            _ => self.check_growth(topic.partitions.len(), wanted),
+        }
     }
 
     /// Makes a topic whose retention is a promise.
@@ -290,7 +305,7 @@ impl Broker {
     }
 
     pub fn grow_topic(&mut self, id: TopicId, partitions: usize) -> Result<(), TopicError> {
-        self.check_growth(self.state.topics[&id].partitions.len(), partitions)?;
+        self.check_growth_of(&self.state.topics[&id], partitions)?;
         self.change(TopicChange::Grown { topic: id, partitions: partitions as u32 });
         Ok(())
     }

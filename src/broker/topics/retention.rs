@@ -1,52 +1,7 @@
 //! Retention: which history is hidden, and what must stay on disk all the same because somebody is owed it.
 
-use std::ops::Range;
-
-use foldhash::HashMap;
-
-use super::{History, PAGES, TRANSIT, Topic, TopicChange, TopicId};
-use crate::{
-    broker::Broker,
-    log::{Keep, PartitionId},
-    record::Offset,
-};
-
-/// The offsets that are owed in some partitions of interest. It may say too much, never too little.
-#[derive(Default)]
-pub(in crate::broker) struct Owed(HashMap<PartitionId, Vec<Range<Offset>>>);
-
-impl Owed {
-    #[inline]
-    pub fn add(&mut self, partition: PartitionId, offsets: Range<Offset>) {
-        if let Some(owed) = self.0.get_mut(&partition) {
-            match owed.last_mut().filter(|last| (last.start..=last.end).contains(&offsets.start)) {
-                Some(last) => last.end = last.end.max(offsets.end),
-                None => owed.push(offsets),
-            }
-        }
-    }
-
-    /// Each partition's offsets, in order and with no overlap.
-    fn into_sorted(self) -> impl Iterator<Item = (PartitionId, Vec<Range<Offset>>)> {
-        let mut partitions: Vec<_> = self.0.into_iter().collect();
-        partitions.sort_unstable_by_key(|&(partition, _)| partition);
-        partitions.into_iter().map(|(partition, mut owed)| {
-            owed.sort_unstable_by_key(|offsets| offsets.start);
-            owed.dedup_by(|later, earlier| {
-                let touches = later.start <= earlier.end;
-                if touches {
-                    earlier.end = earlier.end.max(later.end);
-                }
-                touches
-            });
-            (partition, owed)
-        })
-    }
-}
-
-fn overlaps(owed: &[Range<Offset>], offsets: &Range<Offset>) -> bool {
-    owed.get(owed.partition_point(|range| range.end <= offsets.start)).is_some_and(|range| range.start < offsets.end)
-}
+use super::{History, Owed, PAGES, TRANSIT, Topic, TopicChange, TopicId};
+use crate::{broker::Broker, log::Keep};
 
 impl Topic {
     fn keep(&self, now: i64) -> Keep {
@@ -94,15 +49,9 @@ impl Broker {
     }
 
     fn reclaim_hidden(&mut self) {
-        let hiding = self.state.partitions.iter().filter(|&(&id, _)| self.log.has_hidden(id));
-        let mut owed = Owed(hiding.map(|(&id, row)| (id, row.unrouted.iter().cloned().collect())).collect());
-        if owed.0.is_empty() {
-            return;
-        }
-        self.state.queues.values().for_each(|queue| queue.add_owed(&mut owed));
-        self.state.add_owed_to_routes(&mut owed);
-        for (partition, owed) in owed.into_sorted() {
-            self.log.reclaim(partition, |offsets| overlaps(&owed, &offsets));
+        let hiding = self.state.partitions.iter().map(|(&id, _)| id).filter(|&id| self.log.has_hidden(id));
+        for (partition, owed) in Owed::within(&self.state, hiding).into_sets() {
+            self.log.reclaim(partition, |offsets| owed.overlaps(offsets));
         }
     }
 

@@ -35,7 +35,7 @@ pub async fn handle(context: &Context, request: CreatePartitionsRequest, _versio
 fn grow(broker: &mut Broker, asked: &CreatePartitionsTopic, is_trial: bool) -> Result<(), Failure> {
     let topic = broker.topic_named(&asked.name).ok_or_else(Failure::unknown_topic)?;
     let (present, wanted) = (topic.partitions.len(), asked.count.max(0) as usize);
-    broker.check_growth(present, wanted)?;
+    broker.check_growth_of(topic, wanted)?;
     // Some clients have no way to send a null here.
     if let Some(assignments) = asked.assignments.as_ref().filter(|assignments| !assignments.is_empty()) {
         if assignments.len() != wanted - present {

@@ -1,15 +1,36 @@
-//! The headers that RabbitMQ adds to a message in one queue: the story of its deaths, and its delivery count.
+//! The headers that RabbitMQ adds to a message in one queue, laid over the shared record when it is delivered.
 
-use crate::{
-    broker::queues::{Death, Overlay, Reason},
-    record::{
-        properties::{Properties, Property},
-        table::{OwnedTable, Value},
-    },
+use super::{Death, Overlay, Reason, Run};
+use crate::record::{
+    Offset,
+    properties::{Properties, Property},
+    table::{OwnedTable, Value},
 };
 
-/// The encoded properties, with what differs in this queue.
-pub fn lay_over(encoded: &[u8], overlay: Option<&Overlay>, returns: Option<u32>) -> Vec<u8> {
+#[derive(Clone, Copy, Debug)]
+pub struct Marks<'a> {
+    overlay: Option<&'a Overlay>,
+    was_delayed: bool,
+    pub returns: Option<u32>,
+    pub stream_offset: Option<Offset>,
+}
+
+impl<'a> Marks<'a> {
+    #[inline]
+    pub fn of(run: &'a Run) -> Self {
+        Self { overlay: run.overlay.as_deref(), was_delayed: run.was_delayed, returns: None, stream_offset: None }
+    }
+
+    /// The encoded properties with these marks, unless there are none.
+    #[inline]
+    pub fn lay_over(self, encoded: &[u8]) -> Option<Vec<u8>> {
+        let has_any =
+            self.overlay.is_some() || self.was_delayed || self.returns.is_some() || self.stream_offset.is_some();
+        has_any.then(|| mark(encoded, self))
+    }
+}
+
+fn mark(encoded: &[u8], Marks { overlay, was_delayed, returns, stream_offset }: Marks<'_>) -> Vec<u8> {
     let mut properties = Properties::parse(encoded).expect("stored properties were checked when they came");
     let (own, mut added) = (properties.headers(), OwnedTable::default());
     if let Some(Overlay { deaths, first_death: (queue, reason, exchange), .. }) = overlay {
@@ -22,6 +43,15 @@ pub fn lay_over(encoded: &[u8], overlay: Option<&Overlay>, returns: Option<u32>)
     }
     if let Some(returns) = returns {
         added.push("x-delivery-count", Value::Integer(returns.into()));
+    }
+    if let Some(offset) = stream_offset {
+        added.push("x-stream-offset", Value::Integer(offset.0 as i64));
+    }
+    // As with RabbitMQ's plugin, a delay that has been served is negative, so that it is not served again.
+    if let Some(delay) =
+        own.get("x-delay").filter(|_| was_delayed).and_then(|delay| delay.to_string().parse::<f64>().ok())
+    {
+        added.push("x-delay", Value::Integer(-delay as i64));
     }
     let kept = own.fields().filter(|field| added.view().get(field.name).is_none());
     let headers: OwnedTable = kept.chain(added.view().fields()).collect();

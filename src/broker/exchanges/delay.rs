@@ -1,0 +1,230 @@
+//! Delayed messages. Each waits as a reference, in order of when it is due; all but the newest wait on disk.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Envelope, ExchangeChange, ExchangeId, Targets};
+use crate::{
+    broker::{
+        Broker, State,
+        errands::{Fetched, Job, Kind},
+        queues::{Enqueuer, PAGE_RUNS, Run, TTL_MILLIS_MAX, read_page, spans_of},
+        topics::{Owed, PAGES, Spans},
+    },
+    log::Query,
+    record::{Offset, OpenBatch, Record, Timestamp},
+};
+
+/// With this many in memory, they are sorted into pages.
+const RECENT_MAX: usize = 16 * PAGE_RUNS;
+/// Messages that fall due together seldom lie together, so little is read beyond the one that is needed.
+const READ_BYTES: usize = 32 << 10;
+
+/// When a message is due, then the order in which it came.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Turn(Timestamp, u64);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Waiting {
+    exchange: ExchangeId,
+    copies: Option<Arc<[Bytes]>>,
+    run: Run,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Schedule {
+    count: u64,
+    scheduled: u64,
+    /// Every message up to this one has gone on.
+    released: Turn,
+    recent: BTreeMap<Turn, Waiting>,
+    /// By the turn of each one's last message.
+    pages: BTreeMap<Turn, Page>,
+    /// The pages that are not in `loaded`: by their first turn, their last.
+    #[serde(skip)]
+    unloaded: BTreeMap<Turn, Turn>,
+    #[serde(skip)]
+    loaded: BTreeMap<Turn, Waiting>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Page {
+    offset: Offset,
+    first: Turn,
+    spans: Spans,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ScheduleChange {
+    Added(Timestamp, Box<Waiting>),
+    /// The recent messages are now in pages, from this offset on.
+    PagedOut(Offset),
+    /// The next message has gone on.
+    Released {
+        through: Turn,
+    },
+}
+
+/// What a page's key holds of each message. Its value holds the runs, as a queue's page does.
+type Particulars = (Turn, ExchangeId, Option<Arc<[Bytes]>>);
+
+enum Next<'a> {
+    Message(Turn, &'a Waiting),
+    Page(Turn, Offset),
+}
+
+/// How long a message asks to wait, if at all.
+pub(super) fn delay_of(record: &Record<'_>) -> Option<i64> {
+    let millis: f64 = str::from_utf8(record.header(b"x-delay")?).ok()?.parse().ok()?;
+    Some((millis as i64).min(TTL_MILLIS_MAX)).filter(|&millis| millis > 0)
+}
+
+impl Schedule {
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub(super) fn apply(&mut self, change: ScheduleChange) {
+        match change {
+            ScheduleChange::Added(due, waiting) => {
+                (self.count, self.scheduled) = (self.count + 1, self.scheduled + 1);
+                // Even if the clock has gone back, it must not count as released.
+                self.recent.insert(Turn(due.max(self.released.0), self.scheduled), *waiting);
+            }
+            ScheduleChange::PagedOut(first_page) => {
+                let recent: Vec<_> = std::mem::take(&mut self.recent).into_iter().collect();
+                for (place, page) in (0..).zip(recent.chunks(PAGE_RUNS)) {
+                    let (first, last) = (page[0].0, page[page.len() - 1].0);
+                    let spans = spans_of(Spans::new(), page.iter().map(|(_, waiting)| &waiting.run));
+                    self.pages.insert(last, Page { offset: first_page + place, first, spans });
+                    self.unloaded.insert(first, last);
+                }
+            }
+            ScheduleChange::Released { through } => {
+                (self.released, self.count) = (through, self.count - 1);
+                for waiting in [&mut self.recent, &mut self.loaded] {
+                    while waiting
+                        .first_entry()
+                        .filter(|first| *first.key() <= through)
+                        .map(|first| first.remove())
+                        .is_some()
+                    {}
+                }
+                while let Some(page) = self.pages.first_entry().filter(|first| *first.key() <= through) {
+                    self.unloaded.remove(&page.remove().first);
+                }
+            }
+        }
+    }
+
+    pub(super) fn index(&mut self) {
+        self.unloaded = self.pages.iter().map(|(&last, page)| (page.first, last)).collect();
+    }
+
+    fn next(&self) -> Option<Next<'_>> {
+        let message =
+            [&self.recent, &self.loaded].into_iter().filter_map(BTreeMap::first_key_value).min_by_key(|m| m.0);
+        match self.unloaded.first_key_value().filter(|&(first, _)| message.is_none_or(|(turn, _)| first < turn)) {
+            Some((&first, last)) => Some(Next::Page(first, self.pages[last].offset)),
+            None => message.map(|(&turn, waiting)| Next::Message(turn, waiting)),
+        }
+    }
+
+    fn next_due(&self) -> Option<Timestamp> {
+        self.next().map(|(Next::Message(Turn(due, _), _) | Next::Page(Turn(due, _), _))| due)
+    }
+
+    pub(in crate::broker) fn add_owed(&self, owed: &mut Owed) {
+        self.recent.values().for_each(|waiting| owed.add(waiting.run.partition, waiting.run.offsets()));
+        self.pages.values().for_each(|page| owed.add_page(page.offset, PAGE_RUNS as u64, &page.spans, true));
+    }
+}
+
+impl State {
+    pub(in crate::broker) fn schedule(&self) -> &Schedule {
+        &self.schedule[&()]
+    }
+}
+
+impl Broker {
+    /// Has `exchange` route the message once its delay has passed.
+    pub(in crate::broker) fn delay(
+        &mut self,
+        exchange: ExchangeId,
+        run: Run,
+        record: &Record<'_>,
+        envelope: &Envelope,
+    ) {
+        let due = self.now.wall + delay_of(record).unwrap_or(0);
+        let waiting = Waiting { exchange, copies: envelope.copies.clone(), run };
+        self.change(ExchangeChange::Schedule(ScheduleChange::Added(due, waiting.into())));
+        self.wake_at_wall(due);
+        if self.state.schedule().recent.len() >= RECENT_MAX {
+            let first_page = self.log.bounds(PAGES).end;
+            let recent: Vec<_> = self.state.schedule().recent.clone().into_iter().collect();
+            for page in recent.chunks(PAGE_RUNS) {
+                let particulars: Vec<Particulars> =
+                    page.iter().map(|(turn, w)| (*turn, w.exchange, w.copies.clone())).collect();
+                self.write_page(&particulars, &page.iter().map(|(_, waiting)| &waiting.run).collect::<Vec<_>>());
+            }
+            self.change(ExchangeChange::Schedule(ScheduleChange::PagedOut(first_page)));
+        }
+    }
+
+    pub(in crate::broker) fn tick_delays(&mut self) {
+        match self.state.schedule().next_due() {
+            Some(due) if due <= self.now.wall => self.call_for(Kind::Delay),
+            Some(due) => self.wake_at_wall(due),
+            None => {}
+        }
+    }
+
+    pub(in crate::broker) fn next_delayed(&mut self) -> Option<(Job, Query)> {
+        let due = self.state.schedule().next_due()?;
+        if due > self.now.wall {
+            self.wake_at_wall(due);
+            return None;
+        }
+        Some(match self.state.schedule().next()? {
+            Next::Page(first, offset) => (Job::DelayPage(first), Query::new(PAGES, offset..offset + 1, 0)),
+            Next::Message(_, Waiting { run, .. }) => {
+                (Job::Delayed, Query::new(run.partition, run.first..Offset::MAX, READ_BYTES))
+            }
+        })
+    }
+
+    pub(in crate::broker) fn install_delay_page(&mut self, first: Turn, fetched: &Fetched) {
+        let schedule = self.state.schedule.unsaved_row(&());
+        let page = fetched.batches.iter().flat_map(OpenBatch::records).next().expect("a page stays while it is owed");
+        let particulars: Vec<Particulars> =
+            postcard::from_bytes(page.key.unwrap_or_default()).expect("a page reads as it was written");
+        let waiting = particulars.into_iter().zip(read_page(&page)).filter(|((turn, ..), _)| *turn > schedule.released);
+        schedule
+            .loaded
+            .extend(waiting.map(|((turn, exchange, copies), run)| (turn, Waiting { exchange, copies, run })));
+        schedule.unloaded.remove(&first);
+    }
+
+    /// Routes the messages that are due, in order, for as long as their records are among those fetched.
+    pub(in crate::broker) fn release_delayed(&mut self, mut fetched: Fetched) {
+        let (mut enqueuer, mut targets) = (Enqueuer::over_limits(), Targets::default());
+        while let Some(Next::Message(turn, waiting)) = self.state.schedule().next()
+            && turn.0 <= self.now.wall
+            && let Some(record) = fetched.record(waiting.run.partition, waiting.run.first)
+        {
+            let Waiting { exchange, copies, run } = waiting.clone();
+            // What waited for an exchange that has since been deleted goes nowhere.
+            if let Some(vhost) = self.state.exchanges.get(&exchange).map(|found| &found.spec.name.vhost) {
+                let envelope = Envelope { copies, ..Envelope::of(&record) };
+                let keys = envelope.keys(run.routing_key(&record));
+                self.state.route(vhost, Some(exchange), &keys, &record, false, &mut targets);
+                let run = Run { enqueued: self.now.wall, was_delayed: true, ..run.clone() };
+                enqueuer.send(self, &targets, run, &record, &envelope);
+            }
+            self.change(ExchangeChange::Schedule(ScheduleChange::Released { through: turn }));
+        }
+        enqueuer.finish(self);
+    }
+}
