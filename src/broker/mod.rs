@@ -17,6 +17,7 @@ mod shard;
 mod shelf;
 mod state;
 pub mod topics;
+pub mod transactions;
 
 #[cfg(test)]
 mod tests;
@@ -95,6 +96,7 @@ impl Broker {
             groups: groups::LiveGroups::default(),
         };
         broker.start_topics();
+        broker.start_ledgers();
         broker.start_exchanges();
         broker.start_queues();
         broker.start_groups();
@@ -145,6 +147,7 @@ impl Broker {
             self.ringing.push(bell);
         }
         for &(partition, _) in &receipt.appended {
+            self.state.ledgers.confirm(partition, &self.log);
             self.watchers.take(partition, &mut self.ringing);
             self.stir_routes(partition);
             self.stir_stream(partition);
@@ -169,6 +172,7 @@ impl Broker {
             self.next_sweep = self.now.instant + SWEEP_INTERVAL;
             self.enforce_retention();
             self.expire_producers();
+            self.forget_dropped_aborts();
             self.forget_dropped_sources();
             self.watchers.forget_departed();
         }

@@ -11,6 +11,7 @@ use super::{
     queues::{Queue, QueueChange, QueueId},
     routes::{Outlet, OutletId, Reader, Route, RouteChange},
     topics::{Partition, Topic, TopicChange, TopicId},
+    transactions::{LedgerChange, Ledgers},
 };
 use crate::log::{self, Image, PartitionId, Replay, Tracked};
 
@@ -23,6 +24,7 @@ pub enum Change {
     Queue(QueueChange),
     Route(RouteChange),
     Group(GroupChange),
+    Ledger(PartitionId, LedgerChange),
 }
 
 /// The numbers of the tables in a checkpoint. A table whose rows change shape takes a new one.
@@ -40,6 +42,8 @@ enum Table {
     Outlets = 25,
     Schedule = 26,
     Refills = 27,
+    Undecided = 30,
+    Aborts = 31,
 }
 
 /// No id is used twice.
@@ -69,6 +73,7 @@ pub struct State {
     /// It has one row, so that a checkpoint leaves it out while it does not change.
     pub schedule: Tracked<(), Schedule>,
     pub refills: Tracked<RefillId, Refill>,
+    pub ledgers: Ledgers,
 
     // Indexes over the tables above.
     pub topic_names: HashMap<Arc<str>, TopicId>,
@@ -91,6 +96,7 @@ impl State {
             Change::Queue(change) => self.apply_to_queues(change),
             Change::Route(change) => self.apply_to_routes(change),
             Change::Group(change) => self.groups.apply(change),
+            Change::Ledger(partition, change) => self.ledgers.apply(partition, change),
         }
     }
 
@@ -106,6 +112,7 @@ impl State {
         self.refills.save(Table::Refills as u8, image);
         self.routes.save(Table::Routes as u8, image);
         self.outlets.save(Table::Outlets as u8, image);
+        self.ledgers.save([Table::Undecided as u8, Table::Aborts as u8], image);
         self.groups.save(Table::Groups as u8, image);
     }
 }
@@ -124,6 +131,7 @@ impl Replay for State {
             refills: Tracked::load(Table::Refills as u8, image)?,
             routes: Tracked::load(Table::Routes as u8, image)?,
             outlets: Tracked::load(Table::Outlets as u8, image)?,
+            ledgers: Ledgers::load([Table::Undecided as u8, Table::Aborts as u8], image)?,
             groups: SavedGroups::load(Table::Groups as u8, image)?,
             ..Self::default()
         };

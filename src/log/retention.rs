@@ -57,6 +57,13 @@ impl Log {
         }
     }
 
+    /// No batch before this can still be read, even by those who are owed hidden ones.
+    pub fn first_kept(&self, id: PartitionId) -> Offset {
+        self.partitions.get(&id).map_or(Offset(0), |partition| {
+            partition.segments.front().map_or(Offset::MAX, |segment| segment.base).min(partition.tail_start())
+        })
+    }
+
     /// Whether `reclaim` might find something to remove.
     pub fn has_hidden(&self, id: PartitionId) -> bool {
         self.partitions.get(&id).is_some_and(|partition| {

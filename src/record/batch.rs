@@ -27,6 +27,7 @@ pub(super) const HEADER_BYTES: usize = 61;
 const CODEC_BITS: u16 = 0x07;
 const LOG_APPEND_TIME: u16 = 0x08;
 const TRANSACTIONAL: u16 = 0x10;
+const CONTROL: u16 = 0x20;
 /// Set in batches that Weir built, whose `weir-` headers can therefore be trusted. Kafka leaves this bit unused.
 pub(super) const NATIVE: u16 = 0x4000;
 const OPEN_TO_PRODUCERS: u16 = CODEC_BITS | LOG_APPEND_TIME | TRANSACTIONAL;
@@ -122,6 +123,11 @@ impl<'a> Batch<'a> {
 
     pub fn is_transactional(self) -> bool {
         self.attributes() & TRANSACTIONAL != 0
+    }
+
+    /// Whether it is the marker that ends a transaction.
+    pub fn is_control(self) -> bool {
+        self.attributes() & CONTROL != 0
     }
 
     pub(super) fn is_native(self) -> bool {
@@ -226,6 +232,13 @@ impl NewBatch {
     /// The key of the first record, in a batch that Weir built.
     pub fn first_key(&self) -> Option<&[u8]> {
         Records::new(self.view(), self.view().body()).next()?.key
+    }
+
+    pub(super) fn into_control(mut self, producer: i64, epoch: i16) -> Self {
+        self.put(ATTRIBUTES, &(TRANSACTIONAL | CONTROL).to_be_bytes());
+        self.put(PRODUCER_ID, &producer.to_be_bytes());
+        self.put(PRODUCER_EPOCH, &epoch.to_be_bytes());
+        Self::sealed(self.0)
     }
 
     /// Makes `now` the timestamp of every record.

@@ -3,6 +3,7 @@
 mod batch;
 mod builder;
 mod compression;
+mod marker;
 mod owned;
 mod partitioner;
 pub mod properties;
@@ -19,6 +20,7 @@ use std::{fmt, ops};
 pub use batch::{Batch, BatchError, NewBatch, Producer, split_batches};
 pub use builder::{BatchBuilder, EncodedHeaders};
 pub use compression::Codec;
+pub use marker::Verdict;
 pub use owned::OwnedRecord;
 pub use partitioner::{murmur2, partition_of};
 use serde::{Deserialize, Serialize};
