@@ -1,8 +1,12 @@
 //! Turning the broker's references into frames, outside the lock.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use super::{
+    channel::Channel,
     connection::Session,
     fault::Fault,
     frame::{self, Content},
@@ -15,7 +19,7 @@ use crate::{
         queues::{ConsumerId, Delivery, Mail, Marks, Outcome},
     },
     net::Outgoing,
-    record::{properties, wire::put_short},
+    record::{Offset, properties, wire::put_short},
 };
 
 const BASIC_DELIVER: (u16, u16) = (60, 60);
@@ -69,6 +73,20 @@ impl Session {
         };
         let channel = self.channels.get_mut(&number).expect("a consumer ends with its channel");
         let (mut offsets, mut outcome) = (run.offsets(), Ok(()));
+        // The messages that are written have consecutive tags, so each unbroken stretch of them is booked as one.
+        let (mut stretch_start, settlements) = (run.first, &mut self.gathered.settlements);
+        let part = |offsets: Range<Offset>| {
+            lease.part((offsets.start - run.first) as u32, (offsets.end - offsets.start) as u32)
+        };
+        let book = |sent: Range<Offset>, channel: &mut Channel, settlements: &mut Vec<_>| match auto_acked {
+            _ if sent.is_empty() => {}
+            true => settlements.push((part(sent), Outcome::Ack)),
+            false => {
+                let (last_tag, deadline) = (channel.last_delivery_tag, Instant::now() + timeout);
+                channel.unacked.insert(Tagged { last_tag, lease: part(sent), deadline });
+            }
+        };
+        let mut aborted = None;
         while !offsets.is_empty() {
             let batch = match self.shelf.batch(&self.shard, run.partition, offsets.start).await {
                 Ok(Some(batch)) => batch,
@@ -77,6 +95,19 @@ impl Session {
                     break;
                 }
             };
+            // A stream is handed its offsets unread, and some may be markers or aborted records.
+            if *from_stream
+                && batch.view().is_transactional()
+                && aborted
+                    .get_or_insert_with(|| self.shard.lock().aborted(run.partition, run.offsets()))
+                    .hides(batch.view())
+            {
+                book(stretch_start..offsets.start, channel, settlements);
+                stretch_start = batch.view().end().min(offsets.end);
+                settlements.push((part(offsets.start..stretch_start), Outcome::Ack));
+                offsets.start = stretch_start;
+                continue;
+            }
             let (before, owner) =
                 (offsets.start, Outgoing::is_worth_sharing(run.size as usize).then(|| batch.memory().clone()));
             while !offsets.is_empty()
@@ -115,17 +146,9 @@ impl Session {
             }
         }
 
-        let sent = (offsets.start - run.first) as u32;
-        if sent < lease.count {
-            self.gathered.settlements.push((lease.part(sent, lease.count - sent), Outcome::Requeue));
-        }
-        match (sent, auto_acked) {
-            (0, _) => {}
-            (_, true) => self.gathered.settlements.push((lease.part(0, sent), Outcome::Ack)),
-            (_, false) => {
-                let (last_tag, deadline) = (channel.last_delivery_tag, Instant::now() + timeout);
-                channel.unacked.insert(Tagged { last_tag, lease: lease.part(0, sent), deadline });
-            }
+        book(stretch_start..offsets.start, channel, settlements);
+        if !offsets.is_empty() {
+            settlements.push((part(offsets), Outcome::Requeue));
         }
         Ok(outcome?)
     }

@@ -70,15 +70,18 @@ impl Feed {
             return Ok(None);
         }
         let fetched = Fetched::open(query.clone(), self.shard.read(query).await?);
-        let offsets = stretch.offsets.start..fetched.end.min(stretch.offsets.end);
-        self.shard.lock().mark_read(self.outlet, stretch.partition, offsets.end);
+        let offsets = fetched.offsets();
+        let aborted = {
+            let mut broker = self.shard.lock();
+            broker.mark_read(self.outlet, stretch.partition, offsets.end);
+            broker.aborted(stretch.partition, offsets.clone())
+        };
 
         let is_owed = |offset| {
             let owed = stretch.owed.get(stretch.owed.partition_point(|owed| owed.end <= offset));
             owed.is_some_and(|owed| owed.start <= offset)
         };
-        let records = fetched.batches.iter().flat_map(OpenBatch::records);
-        let wanted = records.filter(|record| is_owed(record.offset) && self.rule.matches(record));
+        let wanted = fetched.committed(&aborted).filter(|record| is_owed(record.offset) && self.rule.matches(record));
         let wanted = wanted.map(|record| record.offset).collect();
         let Stretch { partition, topic, topic_uuid, index, .. } = stretch;
         Ok(Some(Chunk { origin: Origin { partition, topic, topic_uuid, index }.into(), offsets, wanted, fetched }))

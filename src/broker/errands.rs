@@ -1,11 +1,12 @@
 //! Work for which the broker needs records that may be on disk. It names them, the shell fetches, it goes on.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use super::{
     Bell, Broker, Shard,
     exchanges::{RefillId, Turn},
     queues::QueueId,
+    transactions::Aborted,
 };
 use crate::{
     log::{Batches, PartitionId, Query},
@@ -76,6 +77,17 @@ impl Fetched {
             weight += fetched.batches.push_mut(OpenBatch::stored(batch)).weight();
         }
         fetched
+    }
+
+    /// The records that the query asked for, without markers and without those that were aborted.
+    pub fn committed<'a>(&'a self, aborted: &'a Aborted) -> impl Iterator<Item = Record<'a>> {
+        let batches = self.batches.iter().filter(|batch| !aborted.hides(batch.view()));
+        batches.flat_map(OpenBatch::records).filter(|record| self.query.offsets.contains(&record.offset))
+    }
+
+    /// Those of the query's offsets that the read covered.
+    pub fn offsets(&self) -> Range<Offset> {
+        self.query.offsets.start..self.end.min(self.query.offsets.end)
     }
 
     pub fn batch_with(&mut self, offset: Offset) -> Option<&mut OpenBatch> {

@@ -179,6 +179,7 @@ impl Broker {
         self.alarm.0 = self.next_sweep;
         self.tick_queues();
         self.tick_delays();
+        self.tick_transactions();
         self.tick_groups();
         self.alarm.0
     }

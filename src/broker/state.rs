@@ -11,7 +11,7 @@ use super::{
     queues::{Queue, QueueChange, QueueId},
     routes::{Outlet, OutletId, Reader, Route, RouteChange},
     topics::{Partition, Topic, TopicChange, TopicId},
-    transactions::{LedgerChange, Ledgers},
+    transactions::{LedgerChange, Ledgers, TransactionChange, Transactors},
 };
 use crate::log::{self, Image, PartitionId, Replay, Tracked};
 
@@ -25,6 +25,7 @@ pub enum Change {
     Route(RouteChange),
     Group(GroupChange),
     Ledger(PartitionId, LedgerChange),
+    Transaction(Arc<str>, TransactionChange),
 }
 
 /// The numbers of the tables in a checkpoint. A table whose rows change shape takes a new one.
@@ -44,6 +45,7 @@ enum Table {
     Refills = 27,
     Undecided = 30,
     Aborts = 31,
+    Transactors = 32,
 }
 
 /// No id is used twice.
@@ -74,6 +76,7 @@ pub struct State {
     pub schedule: Tracked<(), Schedule>,
     pub refills: Tracked<RefillId, Refill>,
     pub ledgers: Ledgers,
+    pub transactors: Transactors,
 
     // Indexes over the tables above.
     pub topic_names: HashMap<Arc<str>, TopicId>,
@@ -97,6 +100,7 @@ impl State {
             Change::Route(change) => self.apply_to_routes(change),
             Change::Group(change) => self.groups.apply(change),
             Change::Ledger(partition, change) => self.ledgers.apply(partition, change),
+            Change::Transaction(id, change) => self.transactors.apply(id, change),
         }
     }
 
@@ -113,6 +117,7 @@ impl State {
         self.routes.save(Table::Routes as u8, image);
         self.outlets.save(Table::Outlets as u8, image);
         self.ledgers.save([Table::Undecided as u8, Table::Aborts as u8], image);
+        self.transactors.save(Table::Transactors as u8, image);
         self.groups.save(Table::Groups as u8, image);
     }
 }
@@ -132,6 +137,7 @@ impl Replay for State {
             routes: Tracked::load(Table::Routes as u8, image)?,
             outlets: Tracked::load(Table::Outlets as u8, image)?,
             ledgers: Ledgers::load([Table::Undecided as u8, Table::Aborts as u8], image)?,
+            transactors: Transactors::load(Table::Transactors as u8, image)?,
             groups: SavedGroups::load(Table::Groups as u8, image)?,
             ..Self::default()
         };

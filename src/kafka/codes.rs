@@ -73,12 +73,6 @@ impl Failure {
     pub fn unknown_topic() -> Self {
         Self::new(ResponseError::UnknownTopicOrPartition, "the topic does not exist")
     }
-
-    /// Clients retry every other code until they time out, and then hide the reason.
-    pub fn no_transactions() -> Self {
-        let reason = "Weir does not support transactions: leave transactional.id unset";
-        Self::new(ResponseError::TransactionalIdAuthorizationFailed, reason)
-    }
 }
 
 impl Coded for Failure {

@@ -6,16 +6,19 @@ use anyhow::{Context as _, Result, bail};
 use bytes::Bytes;
 use kafka_protocol::{
     ResponseError,
-    messages::{ApiKey, ApiVersionsResponse, RequestHeader, ResponseHeader, api_versions_response::ApiVersion},
+    messages::{
+        ApiKey, ApiVersionsResponse, RequestHeader, ResponseHeader,
+        api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey},
+    },
     protocol::{Decodable, Encodable, HeaderVersion},
 };
 
-use super::{
-    Context, admin, fetch, groups, init_producer_id, list_offsets, metadata, offset_for_leader_epoch, produce,
-};
+use super::{Context, admin, fetch, groups, list_offsets, metadata, offset_for_leader_epoch, produce, transactions};
 use crate::{net::Outgoing, record::wire::put_sized};
 
 const API_VERSIONS: RangeInclusive<i16> = 0..=4;
+/// Each with its level. A client chooses by `transaction.version` whether to run its transactions as KIP-890 has it.
+const FEATURES: &[(&str, i16)] = &[("transaction.version", 2)];
 
 macro_rules! requests {
     ($($key:ident $versions:expr => $handler:path,)*) => {
@@ -54,7 +57,6 @@ macro_rules! requests {
 requests! {
     ListOffsets 1..=9 => list_offsets::handle,
     Metadata 0..=13 => metadata::handle,
-    InitProducerId 0..=5 => init_producer_id::handle,
     OffsetForLeaderEpoch 2..=4 => offset_for_leader_epoch::handle,
 
     FindCoordinator 0..=6 => groups::find_coordinator::handle,
@@ -68,6 +70,15 @@ requests! {
     ListGroups 0..=5 => groups::list_groups::handle,
     DescribeGroups 0..=6 => groups::describe_groups::handle,
     DeleteGroups 0..=2 => groups::delete_groups::handle,
+
+    InitProducerId 0..=5 => transactions::init_producer_id::handle,
+    AddPartitionsToTxn 0..=3 => transactions::add_partitions_to_txn::handle,
+    AddOffsetsToTxn 0..=4 => transactions::add_offsets_to_txn::handle,
+    TxnOffsetCommit 0..=5 => transactions::txn_offset_commit::handle,
+    EndTxn 0..=5 => transactions::end_txn::handle,
+    DescribeTransactions 0..=0 => transactions::describe_transactions::handle,
+    ListTransactions 0..=1 => transactions::list_transactions::handle,
+    DescribeProducers 0..=0 => transactions::describe_producers::handle,
 
     CreateTopics 2..=7 => admin::create_topics::handle,
     DeleteTopics 1..=6 => admin::delete_topics::handle,
@@ -109,7 +120,20 @@ fn api_versions() -> ApiVersionsResponse {
             .with_min_version(*versions.start())
             .with_max_version(*versions.end())
     });
-    ApiVersionsResponse::default().with_api_keys(listed.collect())
+    let supported = FEATURES.iter().map(|&(name, level)| {
+        SupportedFeatureKey::default().with_name(name.into()).with_min_version(level).with_max_version(level)
+    });
+    let finalized = FEATURES.iter().map(|&(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
+    ApiVersionsResponse::default()
+        .with_api_keys(listed.collect())
+        .with_supported_features(supported.collect())
+        .with_finalized_features_epoch(0)
+        .with_finalized_features(finalized.collect())
 }
 
 fn put_reply<R: Encodable + HeaderVersion>(

@@ -10,11 +10,11 @@ use kafka_protocol::{
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Context, check_leader_epoch,
+    Context, READ_COMMITTED, check_leader_epoch, last_stable,
     wire::{Dialect, TopicKey},
 };
 use crate::{
-    broker::Broker,
+    broker::{Broker, transactions::Aborted},
     log::{Batches, Bounds, PartitionId, Query, Read},
     net::Outgoing,
     record::Offset,
@@ -31,12 +31,20 @@ const WAIT_MAX: Duration = Duration::from_secs(300);
 /// What one partition of the request comes to.
 struct Found {
     partition: PartitionId,
-    bounds: Bounds,
+    standing: Standing,
     limit: usize,
     read: Read,
 }
 
-type Answer = Result<(Bounds, Batches), ResponseError>;
+/// What the reply says of a partition beside its records.
+struct Standing {
+    bounds: Bounds,
+    stable: Offset,
+    /// For a reader of committed records, who drops the aborted ones itself.
+    aborted: Aborted,
+}
+
+type Answer = Result<(Standing, Batches), ResponseError>;
 
 fn key_of(topic: &FetchTopic, version: i16) -> TopicKey<'_> {
     if version < 13 { TopicKey::Name(&topic.topic) } else { TopicKey::Id(topic.topic_id) }
@@ -91,16 +99,19 @@ fn look(broker: &Broker, request: &FetchRequest, version: i16) -> (Vec<Result<Fo
                     return Err(ResponseError::OffsetOutOfRange);
                 }
                 let limit = size(wanted.partition_max_bytes).min(budget.saturating_sub(total));
-                let until = if limit == 0 && total > 0 { from } else { bounds.durable };
+                let (stable, is_isolated) = (last_stable(broker, partition), request.isolation_level == READ_COMMITTED);
+                let end = if is_isolated { stable } else { bounds.durable };
+                let until = if limit == 0 && total > 0 { from } else { end };
                 let read = broker.log().read(Query::new(partition, from..until, limit));
-                let (bytes, has_more) = match &read {
-                    Read::Hot(batches) => (batches.size, batches.next < bounds.durable),
-                    Read::Cold(_) => (limit.max(1), true),
+                let (bytes, has_more, reach) = match &read {
+                    Read::Hot(batches) => (batches.size, batches.next < end, batches.next),
+                    Read::Cold(cold) => (limit.max(1), true, cold.query.offsets.end),
                 };
+                let aborted = if is_isolated { broker.aborted(partition, from..reach) } else { Aborted::default() };
                 // Waiting cannot bring more than the limits let through.
                 is_urgent |= has_more;
                 total += if bytes <= limit || total == 0 { bytes } else { 0 };
-                Ok(Found { partition, bounds, limit, read })
+                Ok(Found { partition, standing: Standing { bounds, stable, aborted }, limit, read })
             });
             is_urgent |= found.is_err();
             found
@@ -110,7 +121,7 @@ fn look(broker: &Broker, request: &FetchRequest, version: i16) -> (Vec<Result<Fo
 }
 
 /// Only the first partition with records may go over its limit, so that a reader always gets on.
-async fn load(context: &Context, Found { bounds, limit, read, .. }: Found, is_first: &mut bool) -> Answer {
+async fn load(context: &Context, Found { standing, limit, read, .. }: Found, is_first: &mut bool) -> Answer {
     let batches = match read {
         Read::Hot(batches) => batches,
         Read::Cold(cold) => context.shard.read_cold(cold).await.map_err(|error| {
@@ -120,7 +131,7 @@ async fn load(context: &Context, Found { bounds, limit, read, .. }: Found, is_fi
     };
     let fits = batches.size <= limit || *is_first;
     *is_first &= batches.size == 0;
-    Ok((bounds, if fits { batches } else { Batches::default() }))
+    Ok((standing, if fits { batches } else { Batches::default() }))
 }
 
 fn put_reply(
@@ -158,11 +169,14 @@ fn put_reply(
 }
 
 fn put_partition(outgoing: &mut Outgoing, dialect: Dialect, version: i16, index: i32, answer: Answer) {
-    let (code, start, end, batches) = match answer {
-        Ok((bounds, batches)) => (0, bounds.start.0 as i64, bounds.durable.0 as i64, batches),
-        Err(error) => (error.code(), -1, -1, Batches::default()),
+    let (code, [start, last_stable, high_watermark], aborted, batches) = match answer {
+        Ok((Standing { bounds, stable, aborted }, batches)) => {
+            let offsets = [bounds.start, stable, bounds.durable].map(|offset| offset.0 as i64);
+            (0, offsets, aborted.beginnings(batches.next), batches)
+        }
+        Err(error) => (error.code(), [-1; 3], Vec::new(), Batches::default()),
     };
-    let (high_watermark, last_stable, aborted_transactions, no_preferred_replica) = (end, end, 0, -1);
+    let no_preferred_replica = -1;
     let out = &mut outgoing.buffer;
     out.put_i32(index);
     out.put_i16(code);
@@ -171,7 +185,12 @@ fn put_partition(outgoing: &mut Outgoing, dialect: Dialect, version: i16, index:
     if version >= 5 {
         out.put_i64(start);
     }
-    dialect.put_count(out, aborted_transactions);
+    dialect.put_count(out, aborted.len());
+    for (first, producer) in aborted {
+        out.put_i64(producer);
+        out.put_u64(first.0);
+        dialect.put_no_tags(out);
+    }
     if version >= 11 {
         out.put_i32(no_preferred_replica);
     }

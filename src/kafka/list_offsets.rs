@@ -9,7 +9,7 @@ use kafka_protocol::{
     },
 };
 
-use super::{Context, LEADER_EPOCH, check_leader_epoch};
+use super::{Context, LEADER_EPOCH, READ_COMMITTED, check_leader_epoch, last_stable};
 use crate::{
     log::Query,
     record::{Offset, Timestamp},
@@ -27,7 +27,7 @@ pub async fn handle(context: &Context, request: ListOffsetsRequest, version: i16
         let mut partitions = Vec::new();
         for wanted in &topic.partitions {
             let answer = ListOffsetsPartitionResponse::default().with_partition_index(wanted.partition_index);
-            partitions.push(match find(context, &topic.name, wanted).await {
+            partitions.push(match find(context, &topic.name, wanted, request.isolation_level).await {
                 Ok(None) => answer,
                 Ok(Some((offset, timestamp))) => answer
                     .with_offset(offset.0 as i64)
@@ -45,6 +45,7 @@ async fn find(
     context: &Context,
     topic: &str,
     wanted: &ListOffsetsPartition,
+    isolation_level: i8,
 ) -> Result<Option<(Offset, Timestamp)>, ResponseError> {
     let query = {
         let broker = context.shard.lock();
@@ -52,15 +53,16 @@ async fn find(
         let partition = partition.ok_or(ResponseError::UnknownTopicOrPartition)?;
         check_leader_epoch(wanted.current_leader_epoch)?;
         let bounds = broker.log().bounds(partition);
+        let end = if isolation_level == READ_COMMITTED { last_stable(&broker, partition) } else { bounds.durable };
         let since = match wanted.timestamp {
-            LATEST => return Ok(Some((bounds.durable, NO_TIMESTAMP))),
+            LATEST => return Ok(Some((end, NO_TIMESTAMP))),
             EARLIEST | EARLIEST_LOCAL => return Ok(Some((bounds.start, NO_TIMESTAMP))),
             MAX_TIMESTAMP => broker.log().max_timestamp(partition),
             // The rest ask about tiered storage, of which there is none.
             ..0 => return Ok(None),
             time => time,
         };
-        Query { since, ..Query::new(partition, bounds.start..bounds.durable, 0) }
+        Query { since, ..Query::new(partition, bounds.start..end, 0) }
     };
     context.shard.find_by_time(query).await.map_err(|error| {
         tracing::error!(%error, "cannot look up an offset by time");

@@ -6,13 +6,13 @@ mod connection;
 mod dispatch;
 mod fetch;
 mod groups;
-mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
 mod operations;
 mod produce;
 mod repeats;
+mod transactions;
 mod wire;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
@@ -26,15 +26,18 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    broker::{Bell, Shard, topics::Topic},
+    broker::{Bell, Broker, Shard, topics::Topic},
     config::Advertised,
     log::PartitionId,
     net::Gate,
+    record::Offset,
 };
 
 const NODE_ID: BrokerId = BrokerId(1);
 /// A single node leads every partition, for ever.
 const LEADER_EPOCH: i32 = 0;
+/// The isolation level of a reader that wants only what is committed.
+const READ_COMMITTED: i8 = 1;
 
 /// What a request's handler knows of its connection.
 pub struct Context {
@@ -80,6 +83,12 @@ pub async fn serve(
 /// Refuses a client that believes in a later leader than there has ever been.
 fn check_leader_epoch(epoch: i32) -> Result<(), ResponseError> {
     if epoch > LEADER_EPOCH { Err(ResponseError::UnknownLeaderEpoch) } else { Ok(()) }
+}
+
+/// The last stable offset, as Kafka has it: never before the partition's start.
+fn last_stable(broker: &Broker, partition: PartitionId) -> Offset {
+    let bounds = broker.log().bounds(partition);
+    broker.stable_end(partition).max(bounds.start).min(bounds.durable)
 }
 
 fn partition_in(topic: Result<&Topic, ResponseError>, index: i32) -> Result<PartitionId, ResponseError> {

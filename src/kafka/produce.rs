@@ -7,11 +7,15 @@ use kafka_protocol::ResponseError;
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-use super::wire::{Dialect, TopicKey};
+use super::{
+    transactions::PRODUCE,
+    wire::{Dialect, TopicKey},
+};
 use crate::{
     broker::{
         Broker,
         topics::{ALL_PARTITIONS_MAX, ProduceError, Produced},
+        transactions::TransactionError,
     },
     record::{
         BatchError, NewBatch, Offset,
@@ -26,6 +30,7 @@ pub struct Request<'a> {
     version: i16,
     correlation: i32,
     acks: i16,
+    transactional_id: Option<&'a str>,
     pub timeout: Duration,
     /// Each with the number of its entries in `batches`.
     topics: SmallVec<[(TopicKey<'a>, usize); 1]>,
@@ -51,13 +56,17 @@ impl From<BatchError> for Refused {
     }
 }
 
-impl From<ProduceError> for Refused {
-    fn from(error: ProduceError) -> Self {
+impl Refused {
+    fn by_broker(error: ProduceError, version: i16) -> Self {
         let code = match error {
             ProduceError::TooLarge { .. } => ResponseError::MessageTooLarge,
             ProduceError::StaleEpoch => ResponseError::InvalidProducerEpoch,
             ProduceError::OutOfSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
-            ProduceError::NoTransaction => ResponseError::InvalidTxnState,
+            ProduceError::NoTransactionalId => ResponseError::TransactionalIdAuthorizationFailed,
+            ProduceError::OutsideTransaction => ResponseError::InvalidTxnState,
+            // As from Kafka when its coordinator is away: every producer retries this code.
+            ProduceError::Transaction(TransactionError::Full) => ResponseError::NotEnoughReplicas,
+            ProduceError::Transaction(error) => PRODUCE.error(version, error),
         };
         Self(code, Some(error.to_string()))
     }
@@ -75,10 +84,17 @@ impl<'a> Request<'a> {
         let _client_id = Dialect { flexible: false }.string(from)?;
         let dialect = dialect(version);
         dialect.skip_tags(from)?;
-        let (_transactional_id, acks) = (dialect.string(from)?, from.i16()?);
+        let (transactional_id, acks) = (dialect.string(from)?, from.i16()?);
         let timeout = Duration::from_millis(from.i32()?.max(0) as u64);
-        let mut request =
-            Self { version, correlation, acks, timeout, topics: SmallVec::new(), batches: SmallVec::new() };
+        let mut request = Self {
+            version,
+            correlation,
+            acks,
+            transactional_id,
+            timeout,
+            topics: SmallVec::new(),
+            batches: SmallVec::new(),
+        };
         for _ in 0..dialect.count(from)? {
             let topic = match version {
                 ..13 => TopicKey::Name(dialect.string(from)?.ok_or(Malformed)?),
@@ -102,7 +118,7 @@ impl<'a> Request<'a> {
 
     /// Appends each batch and adds the reply to `out`. With `acks=0` there is no reply, so a failure is returned.
     pub fn execute(self, broker: &mut Broker, out: &mut Vec<u8>) -> Result<(), ResponseError> {
-        let Self { version, correlation, acks, topics, batches, .. } = self;
+        let Self { version, correlation, acks, transactional_id, topics, batches, .. } = self;
         let (dialect, mut batches, mut failure, start) = (dialect(version), batches.into_iter(), None, out.len());
         put_sized(out, |out| {
             out.put_i32(correlation);
@@ -118,7 +134,12 @@ impl<'a> Request<'a> {
                     let outcome = topic.map_err(Refused::from).and_then(|topic| {
                         let partition = broker.topic(topic).and_then(|topic| topic.partition(index));
                         let partition = partition.ok_or(ResponseError::UnknownTopicOrPartition)?;
-                        Ok((broker.produce(partition, batch?)?, broker.log().bounds(partition).start))
+                        let produced = match transactional_id {
+                            None => broker.produce(partition, batch?),
+                            Some(id) => broker.produce_in_transaction(id, PRODUCE.dialect(version), partition, batch?),
+                        };
+                        let produced = produced.map_err(|error| Refused::by_broker(error, version))?;
+                        Ok((produced, broker.log().bounds(partition).start))
                     });
                     failure = failure.or(outcome.as_ref().err().map(|refused| refused.0));
                     put_partition(out, version, index, outcome);

@@ -234,10 +234,20 @@ impl NewBatch {
         Records::new(self.view(), self.view().body()).next()?.key
     }
 
-    pub(super) fn into_control(mut self, producer: i64, epoch: i16) -> Self {
-        self.put(ATTRIBUTES, &(TRANSACTIONAL | CONTROL).to_be_bytes());
-        self.put(PRODUCER_ID, &producer.to_be_bytes());
-        self.put(PRODUCER_EPOCH, &epoch.to_be_bytes());
+    pub(super) fn into_control(self, id: i64, epoch: i16) -> Self {
+        self.signed(TRANSACTIONAL | CONTROL, Producer { id, epoch, sequence: -1 })
+    }
+
+    #[cfg(test)]
+    pub fn into_transactional(self, producer: Producer) -> Self {
+        self.signed(TRANSACTIONAL, producer)
+    }
+
+    fn signed(mut self, attributes: u16, producer: Producer) -> Self {
+        self.put(ATTRIBUTES, &attributes.to_be_bytes());
+        self.put(PRODUCER_ID, &producer.id.to_be_bytes());
+        self.put(PRODUCER_EPOCH, &producer.epoch.to_be_bytes());
+        self.put(BASE_SEQUENCE, &producer.sequence.to_be_bytes());
         Self::sealed(self.0)
     }
 

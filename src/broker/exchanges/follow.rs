@@ -9,19 +9,20 @@ use crate::{
         topics::TopicChange,
     },
     log::{PartitionId, Query},
-    record::{Offset, OpenBatch},
+    record::Offset,
 };
 
 impl Broker {
-    /// The first offset that bindings have yet to see, if that record is durable.
+    /// The first offset that bindings have yet to see, if that record is stable.
     fn routing_cursor(&self, partition: PartitionId) -> Option<Offset> {
         let cursor = self.state.partitions.get(&partition)?.unrouted.front()?.start;
-        (cursor < self.log.bounds(partition).durable).then_some(cursor)
+        (cursor < self.stable_end(partition)).then_some(cursor)
     }
 
-    /// How far routing must come in each partition to have seen all that is acknowledged now.
+    /// How far routing must come in each partition to have seen all that is acknowledged now. What lies behind an open
+    /// transaction does not count, so nobody waits for one.
     pub(in crate::broker) fn routing_barrier(&self) -> Vec<(PartitionId, Offset)> {
-        self.state.unrouted.iter().map(|&partition| (partition, self.log.bounds(partition).durable)).collect()
+        self.state.unrouted.iter().map(|&partition| (partition, self.stable_end(partition))).collect()
     }
 
     /// If routing has not passed the barrier yet, `bell` rings when it moves.
@@ -34,19 +35,25 @@ impl Broker {
     }
 
     pub(in crate::broker) fn next_to_route(&mut self) -> Option<(Job, Query)> {
-        let (lagging, turn) = (&self.state.unrouted, PartitionId(self.errands.routing_turn));
-        let mut round = lagging.range(turn..).chain(lagging.range(..turn));
-        let &partition = round.find(|&&partition| self.routing_cursor(partition).is_some())?;
-        self.errands.routing_turn = partition.0 + 1;
-        let offsets = self.state.partitions[&partition].unrouted.front()?;
-        let end = offsets.end.min(self.log.bounds(partition).durable);
-        Some((Job::Route, Query::new(partition, offsets.start..end, READ_BYTES)))
+        loop {
+            let (lagging, turn) = (&self.state.unrouted, PartitionId(self.errands.routing_turn));
+            let mut round = lagging.range(turn..).chain(lagging.range(..turn));
+            let &partition = round.find(|&&partition| self.routing_cursor(partition).is_some())?;
+            self.errands.routing_turn = partition.0 + 1;
+            let stable = self.stable_end(partition);
+            if self.state.leads_anywhere(&self.state.topic_of(partition)?.name) {
+                let offsets = self.state.partitions[&partition].unrouted.front()?;
+                return Some((Job::Route, Query::new(partition, offsets.start..offsets.end.min(stable), READ_BYTES)));
+            }
+            // No binding came while the transaction was open, so there is nothing to read them for.
+            self.mark_routed(partition, stable);
+        }
     }
 
     pub(in crate::broker) fn route_fetched(&mut self, fetched: &Fetched) {
-        let Query { partition, offsets, .. } = fetched.query.clone();
-        let records =
-            fetched.batches.iter().flat_map(OpenBatch::records).filter(|record| offsets.contains(&record.offset));
+        let partition = fetched.query.partition;
+        let aborted = self.aborted(partition, fetched.offsets());
+        let records = fetched.committed(&aborted);
         match self.state.topic_of(partition).and_then(|topic| self.state.faces.get(&topic.name)).copied() {
             None => {}
             Some(Target::Queue(queue)) => self.enqueue_stored(queue, partition, records),
@@ -60,7 +67,11 @@ impl Broker {
                 router.finish(self);
             }
         }
-        self.change(TopicChange::Routed { partition, until: fetched.end.min(offsets.end) });
+        self.mark_routed(partition, fetched.offsets().end);
+    }
+
+    fn mark_routed(&mut self, partition: PartitionId, until: Offset) {
+        self.change(TopicChange::Routed { partition, until });
         self.ringing.append(&mut self.errands.awaiting_routing);
     }
 }

@@ -18,7 +18,7 @@ use crate::{
         topics::{History, Owed, Topic},
     },
     log::{PartitionId, Query},
-    record::{EXCHANGE_HEADER, Offset, OpenBatch, Record, Timestamp},
+    record::{EXCHANGE_HEADER, Offset, Record, Timestamp},
     routing::Bindings,
 };
 
@@ -167,7 +167,8 @@ impl Broker {
         Some(self.begin_refill(queue, since, bindings, self.history_of(topic, Some(binding.source))))
     }
 
-    /// What the topic holds now, but for the Kafka records that its bindings are about to see anyway.
+    /// What the topic holds now, but for the Kafka records that its bindings are about to see anyway. Those
+    /// include every record of an open transaction.
     fn history_of(&self, topic: &Topic, exchange: Option<ExchangeId>) -> Vec<Cursor> {
         let mut cursors = Vec::new();
         for &partition in topic.partitions.iter().filter(|_| topic.history > History::None) {
@@ -215,18 +216,17 @@ impl Broker {
 
     pub(in crate::broker) fn refill_from(&mut self, id: RefillId, place: usize, fetched: &Fetched) {
         let Some(refill) = self.state.refills.get(&id) else { return };
-        let (Query { partition, offsets, .. }, mut sieve) = (&fetched.query, Sieve::new(self, refill, place));
-        let records = fetched.batches.iter().flat_map(OpenBatch::records);
-        let wanted = records.filter(|record| {
-            offsets.contains(&record.offset) && record.timestamp >= refill.since && sieve.passes(record)
-        });
+        let (partition, mut sieve) = (fetched.query.partition, Sieve::new(self, refill, place));
+        let aborted = self.aborted(partition, fetched.offsets());
+        let wanted =
+            fetched.committed(&aborted).filter(|record| record.timestamp >= refill.since && sieve.passes(record));
         let matches = wanted.map(|record| {
             let envelope = Envelope::of(&record);
-            (record.timestamp, Run::of(&record, *partition, record.offset, &envelope, self.now.wall), envelope.priority)
+            (record.timestamp, Run::of(&record, partition, record.offset, &envelope, self.now.wall), envelope.priority)
         });
         let matches = matches.collect();
         let cursor = &mut self.state.refills.unsaved_row(&id).cursors[place];
-        (cursor.matches, cursor.read_to) = (matches, fetched.end.min(offsets.end));
+        (cursor.matches, cursor.read_to) = (matches, fetched.offsets().end);
         self.merge_matches(id);
     }
 

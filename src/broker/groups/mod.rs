@@ -105,6 +105,7 @@ impl Broker {
             return Err(GroupError::NotEmpty);
         }
         self.groups.take(id);
+        self.unstage_all_offsets(id);
         self.change(GroupChange::Deleted(id.into()));
         Ok(())
     }

@@ -41,25 +41,58 @@ impl Broker {
         id: &str,
         from: Identity,
         generation: i32,
-        offsets: Vec<(PartitionId, Committed)>,
+        mut offsets: Vec<(PartitionId, Committed)>,
     ) -> Outcomes {
+        self.admit_commit(id, from, generation)?;
+        let outcomes = self.keep_fit_offsets(id, &mut offsets);
+        self.unstage_offsets(id, offsets.iter().map(|&(partition, _)| partition));
+        self.store_offsets(id, offsets);
+        Ok(outcomes)
+    }
+
+    /// A producer need not say which member it works for, and may go on while the group hands out its assignments.
+    pub(in crate::broker) fn admit_transactional_commit(
+        &mut self,
+        id: &str,
+        from: Identity,
+        generation: i32,
+    ) -> Result<(), GroupError> {
+        let is_anonymous = generation < 0 && from.member_id.is_empty() && from.instance_id.is_none();
+        match self.admit_commit(id, from, generation) {
+            Err(GroupError::UnknownMember) if is_anonymous => Ok(()),
+            Err(GroupError::RebalanceInProgress) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn admit_commit(&mut self, id: &str, from: Identity, generation: i32) -> Result<(), GroupError> {
         if id.len() > NAME_BYTES_MAX {
             return Err(GroupError::InvalidGroupId);
         }
         if generation >= 0 && self.listing(id).is_none() {
             return Err(GroupError::IllegalGeneration);
         }
-        self.groups.admit_commit(id, from, generation, self.now.instant)?;
-        let outcomes: Vec<_> = offsets.iter().map(|(partition, new)| self.check_offset(id, *partition, new)).collect();
-        let fit = offsets.into_iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
-        let offsets: Vec<_> = fit.map(|(offset, _)| offset).collect();
+        self.groups.admit_commit(id, from, generation, self.now.instant)
+    }
+
+    /// Leaves only the offsets that may be stored, and returns the outcome for each that there was.
+    pub(in crate::broker) fn keep_fit_offsets(
+        &self,
+        id: &str,
+        offsets: &mut Vec<(PartitionId, Committed)>,
+    ) -> Vec<Result<(), GroupError>> {
+        let mut outcomes = Vec::with_capacity(offsets.len());
+        offsets.retain(|(partition, new)| outcomes.push_mut(self.check_offset(id, *partition, new)).is_ok());
+        outcomes
+    }
+
+    pub(in crate::broker) fn store_offsets(&mut self, id: &str, offsets: Vec<(PartitionId, Committed)>) {
         for (partition, _) in &offsets {
             self.value_history(self.state.partitions[partition].topic, History::Promise);
         }
         if !offsets.is_empty() {
             self.change(GroupChange::Committed { group: id.into(), offsets, at: self.now.wall });
         }
-        Ok(outcomes)
     }
 
     /// When there is no room, those who are already reading can still move on.
@@ -103,7 +136,9 @@ impl Broker {
         };
         let outcomes: Vec<_> = partitions.iter().map(check).collect();
         let allowed = partitions.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(&it, _)| it);
-        let present: Vec<_> = allowed.filter(|&partition| self.committed_offset(id, partition).is_some()).collect();
+        let mut present: Vec<_> = allowed.collect();
+        self.unstage_offsets(id, present.iter().copied());
+        present.retain(|&partition| self.committed_offset(id, partition).is_some());
         if !present.is_empty() {
             self.change(GroupChange::OffsetsDeleted(id.into(), present));
         }

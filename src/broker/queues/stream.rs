@@ -1,6 +1,6 @@
 //! Streams: queues with no list. Each consumer reads the queue's topic from an offset of its own, and removes nothing.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use super::{Delivery, Lease, Marks, QueueId, QueueType, Run, Ticket};
 use crate::{
@@ -81,14 +81,14 @@ impl Broker {
 
     pub(super) fn attend_to_stream(&mut self, id: QueueId) {
         let Some(partition) = self.stream_partition(id) else { return };
-        let Bounds { start, durable, end } = self.log.bounds(partition);
+        let (Bounds { start, end, .. }, stable) = (self.log.bounds(partition), self.stable_end(partition));
         for (priority, reader) in std::mem::take(&mut self.state.queues.unsaved_row(&id).live.turns) {
             // A place in a topic that has since been deleted and made again means nothing.
             let place = self.activity.consumers[&reader].terms.stream_from.filter(|&(read, _)| read == partition);
             let mut first = place.map_or(start, |(_, offset)| offset.max(start));
             let mut has_room = true;
-            while has_room && first < durable {
-                let (reach, size) = self.log.reach(Query::new(partition, first..durable, DELIVERY_BYTES));
+            while has_room && first < stable {
+                let (reach, size) = self.log.reach(Query::new(partition, first..stable, DELIVERY_BYTES));
                 first = reach.start;
                 let count = u64::from(self.room_of(reader, size)).min(reach.end - first) as u32;
                 has_room = self.activity.consumers[&reader].is_in_line();
@@ -123,7 +123,7 @@ impl Broker {
             self.consumer(reader).terms.stream_from = Some((partition, first));
             self.state.queues.unsaved_row(&id).live.turns.extend(has_room.then_some((priority, reader)));
         }
-        if end > durable {
+        if end > stable {
             self.activity.growing_streams.insert(partition, id);
         }
     }
@@ -139,19 +139,37 @@ impl Broker {
 impl Shard {
     /// The offset in a stream's partition at which a consumer begins.
     pub async fn find_stream_start(&self, partition: PartitionId, start: StreamStart) -> log::Result<Offset> {
-        let Bounds { start: first, end, .. } = self.lock().log.bounds(partition);
+        let (first, end) = {
+            let broker = self.lock();
+            (broker.log.bounds(partition).start, broker.next_to_appear(partition))
+        };
         Ok(match start {
             StreamStart::First => first,
             StreamStart::Next => end,
             StreamStart::Offset(offset) => offset.min(end),
-            StreamStart::Last => {
-                let newest = self.read(Query::new(partition, Offset(end.0.saturating_sub(1))..end, 0)).await?;
-                newest.runs.first().map_or(end, |batch| Batch::stored(batch).base())
-            }
+            StreamStart::Last => self.newest_committed_batch(partition, first..end).await?.unwrap_or(end),
             StreamStart::Time(since) => {
                 let found = self.find_by_time(Query { since, ..Query::new(partition, first..end, 0) }).await?;
                 found.map_or(end, |(offset, _)| offset)
             }
         })
+    }
+
+    async fn newest_committed_batch(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+    ) -> log::Result<Option<Offset>> {
+        let mut end = offsets.end;
+        while end > offsets.start {
+            let last = Offset(end.0 - 1)..end;
+            let found = self.read(Query::new(partition, last.clone(), 0)).await?;
+            let Some(batch) = found.runs.first().map(|run| Batch::stored(run)) else { break };
+            if !self.lock().aborted(partition, last).hides(batch) {
+                return Ok(Some(batch.base()));
+            }
+            end = batch.base();
+        }
+        Ok(None)
     }
 }

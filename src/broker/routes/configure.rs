@@ -96,8 +96,8 @@ impl Broker {
 
     fn place_missing_cursors(&mut self, route: &Route, topic: &str, source: &Source, start: Start) {
         for partition in self.topic_named(topic).map(|topic| topic.partitions.clone()).unwrap_or_default() {
-            let bounds = self.log.bounds(partition);
-            let first = if start == Start::Latest { bounds.end } else { bounds.start };
+            let earliest = self.log.bounds(partition).start;
+            let first = if start == Start::Latest { self.next_to_appear(partition).max(earliest) } else { earliest };
             for &outlet in route.outlets.values() {
                 if self.state.cursor(outlet, partition).is_none() {
                     self.change(RouteChange::Placed(outlet, partition, Cursor::new(first, source.since)));

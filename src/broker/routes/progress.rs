@@ -37,7 +37,7 @@ pub struct Tally {
     pub oldest: Option<Timestamp>,
 }
 
-/// Durable records of one partition that an outlet has yet to read.
+/// Stable records of one partition that an outlet has yet to read.
 pub struct Stretch {
     pub partition: PartitionId,
     pub offsets: Range<Offset>,
@@ -87,7 +87,7 @@ impl Broker {
 
     fn stretch_of(&self, id: OutletId, partition: PartitionId) -> Option<Stretch> {
         let (cursor, topic) = (self.state.cursor(id, partition)?, self.state.topic_of(partition)?);
-        let owed: Vec<_> = cursor.owed(cursor.read..self.log.bounds(partition).durable).collect();
+        let owed: Vec<_> = cursor.owed(cursor.read..self.stable_end(partition)).collect();
         Some(Stretch {
             partition,
             offsets: owed.first()?.start..owed.last()?.end,

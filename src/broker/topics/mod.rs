@@ -14,6 +14,7 @@ use std::{collections::VecDeque, ops::Range, sync::Arc};
 pub use edits::Edit;
 pub(super) use owed::{Owed, Spans};
 pub use produce::{Placement, ProduceError, Produced};
+pub use producers::ActiveProducer;
 use producers::{Producers, Sequenced};
 use serde::{Deserialize, Serialize};
 pub use settings::{DEFINITIONS, Definition, PARTITION_BY, PartitionBy, Settings, ValueKind};
@@ -229,6 +230,12 @@ impl Broker {
 
     pub fn topic_with_uuid(&self, uuid: Uuid) -> Option<&Topic> {
         self.state.topic_uuids.get(&uuid).map(|id| &self.state.topics[id])
+    }
+
+    /// A partition's topic and its index there, unless the topic is deleted.
+    pub fn locate(&self, partition: PartitionId) -> Option<(&Topic, u32)> {
+        let row = self.state.partitions.get(&partition)?;
+        Some((self.topic(row.topic)?, row.index))
     }
 
     /// Whether `create_topic` would succeed.

@@ -9,7 +9,10 @@ use super::{
     producers::{Sequenced, Stored},
 };
 use crate::{
-    broker::Broker,
+    broker::{
+        Broker, Change,
+        transactions::{Claim, Dialect, Incarnation, LedgerChange, TransactionError},
+    },
     log::PartitionId,
     record::{Batch, BatchBuilder, NewBatch, Offset, OpenBatch, Record, Timestamp, partition_of},
 };
@@ -22,8 +25,12 @@ pub enum ProduceError {
     StaleEpoch,
     #[error("the producer's next sequence number is {expected}")]
     OutOfSequence { expected: i32 },
-    #[error("the producer has no open transaction")]
-    NoTransaction,
+    #[error("a transactional batch needs a transactional id")]
+    NoTransactionalId,
+    #[error("the producer has a transaction open here, and the batch is not transactional")]
+    OutsideTransaction,
+    #[error(transparent)]
+    Transaction(#[from] TransactionError),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,16 +58,46 @@ impl Placement {
 
 impl Broker {
     /// Appends a Kafka producer's batch, unless it repeats one. A refusal leaves no trace.
-    pub fn produce(&mut self, partition: PartitionId, mut batch: NewBatch) -> Result<Produced, ProduceError> {
+    pub fn produce(&mut self, partition: PartitionId, batch: NewBatch) -> Result<Produced, ProduceError> {
+        match batch.view().producer() {
+            _ if batch.view().is_transactional() => Err(ProduceError::NoTransactionalId),
+            Some(producer) if self.state.ledgers.opened_by(partition, producer.id).is_some() => {
+                Err(ProduceError::OutsideTransaction)
+            }
+            _ => self.append_produced(partition, batch),
+        }
+    }
+
+    /// As `produce`, for a request that names a transactional id. The partition stays added if the batch is refused.
+    pub fn produce_in_transaction(
+        &mut self,
+        id: &str,
+        dialect: Dialect,
+        partition: PartitionId,
+        batch: NewBatch,
+    ) -> Result<Produced, ProduceError> {
+        let Some(producer) = batch.view().producer().filter(|_| batch.view().is_transactional()) else {
+            return self.produce(partition, batch);
+        };
+        let incarnation = Incarnation { producer: producer.id, epoch: producer.epoch };
+        self.admit_write(Claim { id, incarnation }, dialect, partition)?;
+        // Its sequences begin anew with each transaction, so if it is unknown and not at 0, a batch has gone missing.
+        if dialect == Dialect::Implicit
+            && producer.sequence != 0
+            && !self.state.partitions[&partition].producers.knows(producer.id)
+        {
+            return Err(ProduceError::OutOfSequence { expected: 0 });
+        }
+        self.append_produced(partition, batch)
+    }
+
+    fn append_produced(&mut self, partition: PartitionId, mut batch: NewBatch) -> Result<Produced, ProduceError> {
         let row = &self.state.partitions[&partition];
         let (topic, view, now) = (&self.state.topics[&row.topic], batch.view(), self.now.wall);
         let (effect, producer, count) = (&topic.settings.effect, view.producer(), view.count());
         let stamps = effect.stamps_append_time;
         if view.bytes().len() > effect.max_batch_bytes {
             return Err(ProduceError::TooLarge { limit: effect.max_batch_bytes });
-        }
-        if view.is_transactional() {
-            return Err(ProduceError::NoTransaction);
         }
         if let Some(producer) = producer
             && let Some(earlier) = row.producers.check(producer, count)?
@@ -72,6 +109,12 @@ impl Broker {
             batch.stamp_append_time(now);
         }
         let (id, history) = (topic.id, topic.history);
+        if let Some(producer) = producer.filter(|_| batch.view().is_transactional())
+            && self.state.ledgers.opened_by(partition, producer.id).is_none()
+        {
+            let first = self.log.bounds(partition).end;
+            self.change(Change::Ledger(partition, LedgerChange::Opened { producer: producer.id, first }));
+        }
         let base = Batch::stored(&self.append_to_be_routed(partition, batch)).base();
         if let Some(producer) = producer {
             let batch = Stored { sequence: producer.sequence, count, base, at: now };
@@ -84,18 +127,19 @@ impl Broker {
         Ok(Produced { base, append_time: stamps.then_some(now) })
     }
 
-    /// Appends records that the topic's bindings, if it has any, will see once they are durable.
-    fn append_to_be_routed(&mut self, partition: PartitionId, batch: NewBatch) -> Bytes {
+    /// Appends records that the topic's bindings, if it has any, will see once they are stable.
+    pub(in crate::broker) fn append_to_be_routed(&mut self, partition: PartitionId, batch: NewBatch) -> Bytes {
         let topic = &self.state.topics[&self.state.partitions[&partition].topic];
         let stored = self.log.append(partition, batch, self.now.wall, topic.settings.roll());
-        if self.state.leads_anywhere(&topic.name) {
+        // Behind an open transaction, they are for the bindings that the topic has when it ends.
+        if self.state.leads_anywhere(&topic.name) || self.state.ledgers.first_open(partition).is_some() {
             let view = Batch::stored(&stored);
             self.change(TopicChange::Unrouted(partition, view.base()..view.end()));
         }
         stored
     }
 
-    /// Appends records that name no partition. As with a producer's, bindings see them once they are durable.
+    /// Appends records that name no partition. As with a producer's, bindings see them once they are stable.
     pub fn append(&mut self, topic: TopicId, batch: NewBatch) {
         self.spread(topic, batch, Self::append_to_be_routed);
     }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::{ProduceError, TopicChange};
 use crate::{
     broker::Broker,
+    log::PartitionId,
     record::{Offset, Producer, Timestamp},
 };
 
@@ -45,6 +46,15 @@ struct Known {
     batches: SmallVec<[Stored; REMEMBERED_BATCHES]>,
 }
 
+pub struct ActiveProducer {
+    pub id: i64,
+    pub epoch: i16,
+    pub last_sequence: i32,
+    pub last_seen: Timestamp,
+    /// The first offset of its open transaction.
+    pub open_from: Option<Offset>,
+}
+
 impl Known {
     fn last_seen(&self) -> Timestamp {
         self.batches.last().map_or(0, |batch| batch.at)
@@ -70,6 +80,10 @@ impl Producers {
             },
         };
         if producer.sequence == expected { Ok(None) } else { Err(ProduceError::OutOfSequence { expected }) }
+    }
+
+    pub fn knows(&self, producer: i64) -> bool {
+        self.by_id.contains_key(&producer)
     }
 
     pub fn add(&mut self, Sequenced { producer, epoch, batch }: Sequenced) {
@@ -106,6 +120,17 @@ impl Broker {
     pub fn new_producer_id(&mut self) -> i64 {
         self.change(TopicChange::ProducerIdTaken);
         self.state.next.producer - 1
+    }
+
+    /// In no particular order.
+    pub fn producers_in(&self, partition: PartitionId) -> impl Iterator<Item = ActiveProducer> {
+        self.state.partitions[&partition].producers.by_id.iter().map(move |(&id, known)| ActiveProducer {
+            id,
+            epoch: known.epoch,
+            last_sequence: (known.next_sequence() - 1) & i32::MAX,
+            last_seen: known.last_seen(),
+            open_from: self.state.ledgers.opened_by(partition, id),
+        })
     }
 
     pub(in crate::broker) fn expire_producers(&mut self) {

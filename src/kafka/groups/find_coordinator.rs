@@ -1,4 +1,4 @@
-//! FindCoordinator: this node coordinates every group.
+//! FindCoordinator: this node coordinates every group and every transaction.
 
 use kafka_protocol::messages::{
     BrokerId, FindCoordinatorRequest, FindCoordinatorResponse, find_coordinator_response::Coordinator,
@@ -15,9 +15,8 @@ const TRANSACTION: i8 = 1;
 
 pub async fn handle(context: &Context, request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
     let outcome = match request.key_type {
-        GROUP => Ok(()),
-        TRANSACTION => Err(Failure::no_transactions()),
-        _ => Err(Failure::invalid("Weir coordinates only consumer groups")),
+        GROUP | TRANSACTION => Ok(()),
+        _ => Err(Failure::invalid("Weir coordinates only groups and transactions")),
     };
     let found = Coordinator::default().with_error_code(outcome.code()).with_error_message(reason(&outcome));
     let found = match outcome {

@@ -21,7 +21,7 @@ use crate::broker::{
     groups::{GroupError, Identity, Reply},
 };
 
-fn identity<'a>(member_id: &'a StrBytes, instance_id: &'a Option<StrBytes>) -> Identity<'a> {
+pub(super) fn identity<'a>(member_id: &'a StrBytes, instance_id: &'a Option<StrBytes>) -> Identity<'a> {
     Identity { member_id, instance_id: instance_id.as_deref() }
 }
 

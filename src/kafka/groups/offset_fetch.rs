@@ -17,6 +17,7 @@ use kafka_protocol::{
 use crate::{
     broker::{Broker, groups::Committed},
     kafka::{Context, partition_in, repeats::distinct, topic_name, wire::TopicKey},
+    log::PartitionId,
 };
 
 pub async fn handle(context: &Context, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
@@ -25,7 +26,7 @@ pub async fn handle(context: &Context, request: OffsetFetchRequest, version: i16
     }
     let fetch_all = |broker: &mut Broker| {
         let groups = distinct(&request.groups, |group| &group.group_id).map(|group| {
-            let topics = fetch(broker, &group.group_id, group.topics.as_deref());
+            let topics = fetch(broker, &group.group_id, group.topics.as_deref(), request.require_stable);
             OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone()).with_topics(topics)
         });
         groups.collect()
@@ -40,7 +41,8 @@ async fn handle_one_group(context: &Context, request: OffsetFetchRequest) -> Off
         });
         topics.collect()
     });
-    let found = context.shard.call(|broker| fetch(broker, &request.group_id, asked.as_deref())).await;
+    let found =
+        context.shard.call(|broker| fetch(broker, &request.group_id, asked.as_deref(), request.require_stable)).await;
     let topics = found.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|partition| {
             OffsetFetchResponsePartition::default()
@@ -48,6 +50,7 @@ async fn handle_one_group(context: &Context, request: OffsetFetchRequest) -> Off
                 .with_committed_offset(partition.committed_offset)
                 .with_committed_leader_epoch(partition.committed_leader_epoch)
                 .with_metadata(partition.metadata)
+                .with_error_code(partition.error_code)
         });
         OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
     });
@@ -55,15 +58,24 @@ async fn handle_one_group(context: &Context, request: OffsetFetchRequest) -> Off
 }
 
 /// With no topics named, all of the group's offsets.
-fn fetch(broker: &Broker, group: &str, asked: Option<&[OffsetFetchRequestTopics]>) -> Vec<OffsetFetchResponseTopics> {
-    let Some(asked) = asked else { return fetch_every_offset(broker, group) };
+fn fetch(
+    broker: &Broker,
+    group: &str,
+    asked: Option<&[OffsetFetchRequestTopics]>,
+    require_stable: bool,
+) -> Vec<OffsetFetchResponseTopics> {
+    let look_up = |index, partition| match require_stable && broker.is_offset_unstable(group, partition) {
+        true => describe(index, None).with_error_code(ResponseError::UnstableOffsetCommit.code()),
+        false => describe(index, broker.committed_offset(group, partition)),
+    };
+    let Some(asked) = asked else { return fetch_every_offset(broker, group, look_up) };
     let mut answered = HashSet::new();
     let topics = asked.iter().map(|asked| {
         let topic = TopicKey::either(&asked.name, asked.topic_id).find(broker);
         let indexes =
             asked.partition_indexes.iter().filter(|&index| answered.insert((&asked.name, asked.topic_id, index)));
         let partitions = indexes.map(|&index| match partition_in(topic, index) {
-            Ok(partition) => describe(index, broker.committed_offset(group, partition)),
+            Ok(partition) => look_up(index, partition),
             Err(error @ ResponseError::UnknownTopicId) => describe(index, None).with_error_code(error.code()),
             // To Kafka, a name that is no topic's is only one more without offsets.
             Err(_) => describe(index, None),
@@ -76,13 +88,17 @@ fn fetch(broker: &Broker, group: &str, asked: Option<&[OffsetFetchRequestTopics]
     topics.collect()
 }
 
-fn fetch_every_offset(broker: &Broker, group: &str) -> Vec<OffsetFetchResponseTopics> {
+fn fetch_every_offset(
+    broker: &Broker,
+    group: &str,
+    look_up: impl Fn(i32, PartitionId) -> OffsetFetchResponsePartitions,
+) -> Vec<OffsetFetchResponseTopics> {
     let mut topics = BTreeMap::new();
     for offset in broker.group_offsets(group) {
         let topic = topics.entry(&offset.topic.name).or_insert_with(|| {
             OffsetFetchResponseTopics::default().with_name(topic_name(offset.topic)).with_topic_id(offset.topic.uuid)
         });
-        topic.partitions.push(describe(offset.index as i32, Some(offset.committed)));
+        topic.partitions.push(look_up(offset.index as i32, offset.topic.partitions[offset.index as usize]));
     }
     topics.into_values().collect()
 }
