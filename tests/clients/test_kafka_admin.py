@@ -5,7 +5,6 @@ import contextlib
 import json
 
 import aiokafka.admin
-import confluent_kafka
 import kafka
 import pytest
 from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, TopicPartition
@@ -22,7 +21,7 @@ from kafka.admin import MemberToRemove
 from kafka.errors import GroupSubscribedToTopicError, NoError
 
 from kafka_clients import confluent, messages
-from rig import PATIENCE, node, run
+from rig import node, run
 
 NODE_ID = 1
 
@@ -119,13 +118,6 @@ def test_a_group_is_emptied_of_a_static_member_and_then_of_its_offsets(weir, adm
         assert list(removed.values()) == [NoError]
         assert operator.delete_group_offsets("billing", [partition]) == {partition: NoError}
         assert operator.list_group_offsets("billing") == {"billing": {}}
-
-
-def test_a_transactional_producer_is_refused_at_once(weir):
-    producer = confluent_kafka.Producer({"bootstrap.servers": weir.kafka, "transactional.id": "payments"})
-    with pytest.raises(KafkaException) as caught:
-        producer.init_transactions(PATIENCE)
-    assert not caught.value.args[0].retriable()
 
 
 def test_kafka_python_administers_a_topic(weir):

@@ -8,11 +8,13 @@ import uuid
 import pytest
 from kafka import errors
 from kafka.protocol import admin, consumer, metadata, producer
+from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from rig import LOOPBACK, PATIENCE, until
 
 TOPIC_RESOURCE = 2
 TRANSACTION_KEY = 1
+TRANSACTION_ABORTABLE = 120
 
 
 def schema(name):
@@ -167,14 +169,79 @@ def test_fetching_every_offset_of_a_group(wire):
         assert [it.committed_offset for it in topic.partitions] == [5]
 
 
-def test_producer_ids_are_given_and_transactions_refused(wire):
+def test_producer_ids_and_their_coordinator(wire):
     given = [it.producer_id for it in wire.each("InitProducerId", transactional_id=None)]
     assert len(set(given)) == len(given) and min(given) >= 0
-    refusal = errors.TransactionalIdAuthorizationFailedError.errno
-    assert {it.error_code for it in wire.each("InitProducerId", transactional_id="t")} == {refusal}
+    held = wire.each("InitProducerId", transactional_id="t", transaction_timeout_ms=60000)
+    assert [(it.producer_id, it.producer_epoch) for it in held] == [(max(given) + 1, n) for n in range(len(held))]
+    too_long = wire.call("InitProducerId", transactional_id="t", transaction_timeout_ms=900001)
+    assert too_long.error_code == errors.InvalidTransactionTimeoutError.errno
     for version in wire.versions("FindCoordinator")[1:]:
         found = wire.call("FindCoordinator", version, key="t", coordinator_keys=["t"], key_type=TRANSACTION_KEY)
-        assert (found.coordinators[0] if version >= 4 else found).error_code == refusal
+        assert (found.coordinators[0] if version >= 4 else found).node_id == 1
+
+
+def transactor(wire):
+    given = wire.call("InitProducerId", transactional_id="t", transaction_timeout_ms=60000)
+    return dict(transactional_id="t", producer_id=given.producer_id, producer_epoch=given.producer_epoch)
+
+
+def write(wire, who, version):
+    builder = DefaultRecordBatchBuilder(2, 0, True, who["producer_id"], who["producer_epoch"], 0, 1024)
+    builder.append(0, None, None, b"value", [])
+    topics = [dict(name="orders", partition_data=[dict(index=0, records=bytes(builder.build()))])]
+    reply = wire.call("Produce", version, transactional_id="t", acks=-1, timeout_ms=30000, topic_data=topics)
+    return reply.responses[0].partition_responses[0].error_code
+
+
+def test_a_transaction_in_every_version(wire):
+    for step in range(len(wire.versions("EndTxn"))):
+        who = transactor(wire)
+
+        def call(api, step=step, **fields):
+            return wire.call(api, min(step, wire.versions(api)[-1]), **fields)
+
+        adding = who | dict(topics=[dict(name="orders", partitions=[0])])
+        added = call("AddPartitionsToTxn", **{f"v3_and_below_{name}": it for name, it in adding.items()})
+        assert added.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code == 0
+        assert call("AddOffsetsToTxn", group_id="g", **who).error_code == 0
+        topics = [dict(name="orders", partitions=[dict(partition_index=0, committed_offset=step)])]
+        assert call("TxnOffsetCommit", group_id="g", topics=topics, **who).topics[0].partitions[0].error_code == 0
+        assert call("EndTxn", committed=True, **who).error_code == 0
+        assert wire.call("OffsetFetch", 7, group_id="g", topics=None).topics[0].partitions[0].committed_offset == step
+
+
+def test_from_produce_12_a_write_adds_its_partition_and_a_late_one_is_shut_out(wire):
+    features = wire.call("ApiVersions", client_software_name="tests", client_software_version="1").finalized_features
+    assert {it.name: it.max_version_level for it in features}["transaction.version"] == 2
+    who = transactor(wire)
+    assert [write(wire, who, version) for version in (10, 11, 12)] == [
+        errors.InvalidTxnStateError.errno,
+        TRANSACTION_ABORTABLE,
+        0,
+    ]
+    following = who | dict(producer_epoch=wire.call("EndTxn", committed=False, **who).producer_epoch)
+    assert [write(wire, it, 12) for it in (following, who)] == [0, errors.InvalidProducerEpochError.errno]
+
+
+def test_looking_at_transactions(wire):
+    who = transactor(wire)
+    assert write(wire, who, 12) == 0
+    wire.call("InitProducerId", transactional_id="idle", transaction_timeout_ms=60000)
+    for listed in wire.each("ListTransactions", state_filters=["Ongoing", "Odd"]):
+        assert [it.transactional_id for it in listed.transaction_states] == ["t"]
+        assert listed.unknown_state_filters == ["Odd"]
+    assert wire.call("ListTransactions", duration_filter=3600000).transaction_states == []
+    found, missing = wire.call("DescribeTransactions", transactional_ids=["t", "other"]).transaction_states
+    assert (found.transaction_state, [(it.topic, it.partitions) for it in found.topics]) == (
+        "Ongoing",
+        [("orders", [0])],
+    )
+    assert missing.error_code == errors.TransactionalIdNotFoundError.errno
+    (topic,) = wire.call("DescribeProducers", topics=[dict(name="orders", partition_indexes=[0, 1])]).topics
+    assert [it.error_code for it in topic.partitions] == [0, errors.UnknownTopicOrPartitionError.errno]
+    (active,) = topic.partitions[0].active_producers
+    assert (active.producer_id, active.last_sequence, active.current_txn_start_offset) == (who["producer_id"], 0, 0)
 
 
 def test_making_growing_and_deleting_topics(wire):

@@ -2,6 +2,7 @@
 
 mod history;
 mod queues;
+mod transactions;
 
 use super::{
     errands::Kind,

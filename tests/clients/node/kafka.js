@@ -21,6 +21,19 @@ async function produce(topic, codec) {
   return connected(kafka.producer(), (producer) => producer.send({ topic, messages, compression }));
 }
 
+// Each transaction is a list of values, and whether it commits.
+async function transact(topic) {
+  const story = await json(process.stdin);
+  return connected(kafka.producer({ transactionalId: "payments", idempotent: true }), async (producer) => {
+    for (const [values, commits] of story) {
+      const transaction = await producer.transaction();
+      await transaction.send({ topic, messages: values.map((value) => ({ value })) });
+      await (commits ? transaction.commit() : transaction.abort());
+    }
+    return story.length;
+  });
+}
+
 function consume(topic, groupId, count) {
   return connected(kafka.consumer({ groupId }), async (consumer) => {
     const found = [];
@@ -60,4 +73,4 @@ function administer(topic, groupId) {
   });
 }
 
-console.log(JSON.stringify(await { produce, consume, administer }[command](...args)));
+console.log(JSON.stringify(await { produce, transact, consume, administer }[command](...args)));
