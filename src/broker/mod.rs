@@ -74,6 +74,7 @@ pub struct Broker {
     thinned: topics::Thinned,
     activity: queues::Activity,
     errands: errands::Errands,
+    consumers: groups::consumer::ConsumerSessions,
     groups: groups::LiveGroups,
 }
 
@@ -93,12 +94,14 @@ impl Broker {
             thinned: topics::Thinned::default(),
             activity: queues::Activity::default(),
             errands: errands::Errands::default(),
+            consumers: groups::consumer::ConsumerSessions::default(),
             groups: groups::LiveGroups::default(),
         };
         broker.start_topics();
         broker.start_ledgers();
         broker.start_exchanges();
         broker.start_queues();
+        broker.start_consumers();
         broker.start_groups();
         broker
     }
@@ -174,6 +177,7 @@ impl Broker {
             self.expire_producers();
             self.forget_dropped_aborts();
             self.forget_dropped_sources();
+            self.expire_consumers();
             self.watchers.forget_departed();
         }
         self.alarm.0 = self.next_sweep;

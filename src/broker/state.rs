@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     exchanges::{Binding, Exchange, ExchangeChange, ExchangeId, Host, Refill, RefillId, Schedule, Target},
-    groups::{GroupChange, SavedGroups},
+    groups::{
+        GroupChange, SavedGroups,
+        consumer::{ConsumerChange, ConsumerGroups},
+    },
     queues::{Queue, QueueChange, QueueId},
     routes::{Outlet, OutletId, Reader, Route, RouteChange},
     topics::{Partition, Topic, TopicChange, TopicId},
@@ -26,6 +29,7 @@ pub enum Change {
     Group(GroupChange),
     Ledger(PartitionId, LedgerChange),
     Transaction(Arc<str>, TransactionChange),
+    ConsumerGroup(Arc<str>, ConsumerChange),
 }
 
 /// The numbers of the tables in a checkpoint. A table whose rows change shape takes a new one.
@@ -46,6 +50,7 @@ enum Table {
     Undecided = 30,
     Aborts = 31,
     Transactors = 32,
+    ConsumerGroups = 40,
 }
 
 /// No id is used twice.
@@ -72,6 +77,7 @@ pub struct State {
     pub routes: Tracked<Arc<str>, Route>,
     pub outlets: Tracked<OutletId, Outlet>,
     pub groups: SavedGroups,
+    pub consumer_groups: ConsumerGroups,
     /// It has one row, so that a checkpoint leaves it out while it does not change.
     pub schedule: Tracked<(), Schedule>,
     pub refills: Tracked<RefillId, Refill>,
@@ -81,6 +87,8 @@ pub struct State {
     // Indexes over the tables above.
     pub topic_names: HashMap<Arc<str>, TopicId>,
     pub topic_uuids: HashMap<uuid::Uuid, TopicId>,
+    /// Rises whenever a topic comes, grows or goes.
+    pub topic_revision: u64,
     /// The exchange or queue that each topic name stands for.
     pub faces: HashMap<Arc<str>, Target>,
     /// The bindings that lead to each exchange and queue.
@@ -101,6 +109,7 @@ impl State {
             Change::Group(change) => self.groups.apply(change),
             Change::Ledger(partition, change) => self.ledgers.apply(partition, change),
             Change::Transaction(id, change) => self.transactors.apply(id, change),
+            Change::ConsumerGroup(id, change) => self.consumer_groups.apply(&id, change),
         }
     }
 
@@ -118,6 +127,7 @@ impl State {
         self.outlets.save(Table::Outlets as u8, image);
         self.ledgers.save([Table::Undecided as u8, Table::Aborts as u8], image);
         self.transactors.save(Table::Transactors as u8, image);
+        self.consumer_groups.save(Table::ConsumerGroups as u8, image);
         self.groups.save(Table::Groups as u8, image);
     }
 }
@@ -138,6 +148,7 @@ impl Replay for State {
             outlets: Tracked::load(Table::Outlets as u8, image)?,
             ledgers: Ledgers::load([Table::Undecided as u8, Table::Aborts as u8], image)?,
             transactors: Transactors::load(Table::Transactors as u8, image)?,
+            consumer_groups: ConsumerGroups::load(Table::ConsumerGroups as u8, image)?,
             groups: SavedGroups::load(Table::Groups as u8, image)?,
             ..Self::default()
         };

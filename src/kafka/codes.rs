@@ -28,7 +28,7 @@ impl Coded for GroupError {
     fn code(&self) -> i16 {
         match self {
             Self::InvalidGroupId => ResponseError::InvalidGroupId,
-            Self::NotFound => ResponseError::GroupIdNotFound,
+            Self::NotFound | Self::OtherProtocol => ResponseError::GroupIdNotFound,
             Self::NotEmpty => ResponseError::NonEmptyGroup,
             Self::InvalidSessionTimeout => ResponseError::InvalidSessionTimeout,
             Self::NameTooLong => ResponseError::InvalidRequest,
@@ -36,6 +36,11 @@ impl Coded for GroupError {
             Self::MemberIdRequired(_) => ResponseError::MemberIdRequired,
             Self::UnknownMember => ResponseError::UnknownMemberId,
             Self::FencedInstance => ResponseError::FencedInstanceId,
+            Self::UnreleasedInstance => ResponseError::UnreleasedInstanceId,
+            Self::FencedEpoch => ResponseError::FencedMemberEpoch,
+            Self::StaleEpoch => ResponseError::StaleMemberEpoch,
+            Self::EpochRequired => ResponseError::UnsupportedVersion,
+            Self::InvalidPattern(_) => ResponseError::InvalidRegularExpression,
             Self::IllegalGeneration => ResponseError::IllegalGeneration,
             Self::RebalanceInProgress => ResponseError::RebalanceInProgress,
             Self::Full => ResponseError::GroupMaxSizeReached,
@@ -91,6 +96,12 @@ impl From<TopicError> for Failure {
             TopicError::OffsetOutOfRange => ResponseError::OffsetOutOfRange,
         };
         Self::new(code, error.to_string())
+    }
+}
+
+impl From<GroupError> for Failure {
+    fn from(error: GroupError) -> Self {
+        Self::new(ResponseError::try_from_code(error.code()).expect("an error's code is not 0"), error.to_string())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Context as _, Result, bail};
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -13,7 +13,9 @@ use kafka_protocol::{
     protocol::{Decodable, Encodable, HeaderVersion},
 };
 
-use super::{Context, admin, fetch, groups, list_offsets, metadata, offset_for_leader_epoch, produce, transactions};
+use super::{
+    Context, admin, fetch, groups, list_offsets, metadata, offset_for_leader_epoch, produce, retired, transactions,
+};
 use crate::{net::Outgoing, record::wire::put_sized};
 
 const API_VERSIONS: RangeInclusive<i16> = 0..=4;
@@ -32,6 +34,13 @@ macro_rules! requests {
 
         async fn handle(context: &Context, key: ApiKey, header: &RequestHeader, mut body: Bytes, out: &mut Outgoing) -> Result<()> {
             let (version, correlation) = (header.request_api_version, header.correlation_id);
+            if let Some(reply) = retired::answer(context, key, version, &body).await? {
+                put_sized(&mut out.buffer, |out| {
+                    out.put_i32(correlation);
+                    out.put_slice(&reply);
+                });
+                return Ok(());
+            }
             match key {
                 ApiKey::Fetch => {
                     let request = Decodable::decode(&mut body, version)?;
@@ -39,11 +48,6 @@ macro_rules! requests {
                     Ok(())
                 }
                 ApiKey::ApiVersions => put_reply(out, correlation, &api_versions(), version),
-                ApiKey::OffsetCommit if version == 1 => {
-                    let request = groups::offset_commit::decode_version_1(&body)?;
-                    // The response did not change in version 2.
-                    put_reply(out, correlation, &groups::offset_commit::handle(context, request, version).await, 2)
-                }
                 $(ApiKey::$key => {
                     let request = Decodable::decode(&mut body, version)?;
                     put_reply(out, correlation, &Box::pin($handler(context, request, version)).await, version)
@@ -64,6 +68,8 @@ requests! {
     SyncGroup 0..=5 => groups::sync_group::handle,
     Heartbeat 0..=4 => groups::heartbeat::handle,
     LeaveGroup 0..=5 => groups::leave_group::handle,
+    ConsumerGroupHeartbeat 0..=1 => groups::consumer_group_heartbeat::handle,
+    ConsumerGroupDescribe 0..=1 => groups::consumer_group_describe::handle,
     OffsetCommit 1..=10 => groups::offset_commit::handle,
     OffsetFetch 1..=10 => groups::offset_fetch::handle,
     OffsetDelete 0..=0 => groups::offset_delete::handle,
@@ -80,15 +86,15 @@ requests! {
     ListTransactions 0..=1 => transactions::list_transactions::handle,
     DescribeProducers 0..=0 => transactions::describe_producers::handle,
 
-    CreateTopics 2..=7 => admin::create_topics::handle,
-    DeleteTopics 1..=6 => admin::delete_topics::handle,
+    CreateTopics 0..=7 => admin::create_topics::handle,
+    DeleteTopics 0..=6 => admin::delete_topics::handle,
     CreatePartitions 0..=3 => admin::create_partitions::handle,
     DeleteRecords 0..=2 => admin::delete_records::handle,
-    DescribeConfigs 1..=4 => admin::describe_configs::handle,
+    DescribeConfigs 0..=4 => admin::describe_configs::handle,
     AlterConfigs 0..=2 => admin::alter_configs::handle,
     IncrementalAlterConfigs 0..=1 => admin::incremental_alter_configs::handle,
     DescribeCluster 0..=2 => admin::describe_cluster::handle,
-    DescribeLogDirs 1..=4 => admin::describe_log_dirs::handle,
+    DescribeLogDirs 0..=4 => admin::describe_log_dirs::handle,
 }
 
 /// Answers any request but a Produce that can be served. An error costs the connection.

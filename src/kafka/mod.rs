@@ -12,6 +12,7 @@ mod offset_for_leader_epoch;
 mod operations;
 mod produce;
 mod repeats;
+mod retired;
 mod transactions;
 mod wire;
 

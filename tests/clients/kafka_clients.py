@@ -1,4 +1,4 @@
-"""Five Kafka clients behind one face. Each keeps its defaults, except that a new group starts at the beginning.
+"""Six Kafka clients behind one face. Each keeps its defaults, except that a new group starts at the beginning.
 
 `produce` returns once every message is acknowledged. `consume` joins the group, takes `count` messages, and leaves
 in the client's usual way, which commits.
@@ -14,7 +14,7 @@ import aiokafka
 import confluent_kafka
 import kafka
 
-from rig import PATIENCE, node, run, until
+from rig import HERE, PATIENCE, node, run, until
 
 CODECS = ("gzip", "snappy", "lz4", "zstd")
 
@@ -116,6 +116,20 @@ class Kafkajs:
         return [Message(**it) for it in json.loads(node("kafka.js", weir.kafka, "consume", topic, group, str(count)))]
 
 
+class Sarama:
+    codecs = ("gzip", "snappy", "lz4")  # it sends zstd in a version of Produce that may not carry it
+
+    def run(self, weir, *arguments, stdin=""):
+        """scripts/test builds the program from go/kafka."""
+        return run(HERE.parents[1] / "target/go/kafka", weir.kafka, *arguments, stdin=stdin)
+
+    def produce(self, weir, topic, sent, codec=None):
+        self.run(weir, "produce", topic, codec or "none", stdin=json.dumps([it._asdict() for it in sent]))
+
+    def consume(self, weir, topic, group, count):
+        return [Message(**it) for it in json.loads(self.run(weir, "consume", topic, group, str(count)))]
+
+
 class Kcat:
     codecs = CODECS
 
@@ -131,10 +145,12 @@ class Kcat:
 
 
 confluent = Confluent()
+sarama = Sarama()
 CLIENTS = {
     "kafka-python": KafkaPython(),
     "confluent-kafka": confluent,
     "aiokafka": Aiokafka(),
     "kafkajs": Kafkajs(),
+    "sarama": sarama,
     "kcat": Kcat(),
 }

@@ -20,7 +20,7 @@ from confluent_kafka.admin import (
 from kafka.admin import MemberToRemove
 from kafka.errors import GroupSubscribedToTopicError, NoError
 
-from kafka_clients import confluent, messages
+from kafka_clients import confluent, messages, sarama
 from rig import node, run
 
 NODE_ID = 1
@@ -155,6 +155,19 @@ def test_kafkajs_administers_a_topic_and_a_group(weir):
         "state": "Empty",
         "topics": [],
         "groups": [],
+    }
+
+
+def test_sarama_administers_a_topic_and_a_group(weir):
+    sarama.produce(weir, "orders", messages(range(3)))
+    sarama.consume(weir, "orders", "billing", 3)
+    assert json.loads(sarama.run(weir, "administer", "refunds", "billing", "orders")) == {
+        "partitions": 3,
+        "settings": {"retention.ms": "120000"},
+        "offset": 3,
+        "state": "Empty",
+        "groups": {"billing": "consumer"},
+        "topics": 1,
     }
 
 

@@ -253,7 +253,7 @@ def test_making_growing_and_deleting_topics(wire):
         growth = dict(name="orders", count=version + 2, assignments=None)
         assert wire.call("CreatePartitions", version, topics=[growth]).results[0].error_code == 0
     for version in wire.versions("DeleteTopics"):
-        name = f"topic-{version + 1}"
+        name = f"topic-{version}"
         for code in (0, errors.UnknownTopicOrPartitionError.errno):
             deleted = wire.call("DeleteTopics", version, topic_names=[name], topics=[dict(name=name)])
             assert [(it.name, it.error_code) for it in deleted.responses] == [(name, code)]
@@ -273,7 +273,9 @@ def test_altering_and_describing_settings(wire):
         altered = wire.each(api, resources=[dict(configs=[dict(name=name, value="9")], **orders)])
         assert {it.responses[0].error_code for it in altered} == {0}
     asked = dict(configuration_keys=["retention.ms"], **orders)
-    for described in wire.each("DescribeConfigs", resources=[asked], include_synonyms=True, include_documentation=True):
+    oldest, *later = wire.each("DescribeConfigs", resources=[asked], include_synonyms=True, include_documentation=True)
+    assert [(it.value, it.is_default) for it in oldest.results[0].configs] == [("9", False)]
+    for described in later:
         (setting,) = described.results[0].configs
         synonyms = [(it.name, it.value) for it in setting.synonyms]
         assert synonyms == [("retention.ms", "9"), ("log.retention.ms", "604800000")]

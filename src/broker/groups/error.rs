@@ -19,6 +19,18 @@ pub enum GroupError {
     UnknownMember,
     #[error("a newer member has taken over this instance id")]
     FencedInstance,
+    #[error("another member still has this instance id")]
+    UnreleasedInstance,
+    #[error("the member's epoch is over: it must give up its partitions and join again")]
+    FencedEpoch,
+    #[error("the member is in another epoch")]
+    StaleEpoch,
+    #[error("this version of the request cannot carry a member's epoch")]
+    EpochRequired,
+    #[error("the id belongs to a group of another protocol, whose members must all leave first")]
+    OtherProtocol,
+    #[error("the subscription's regular expression is not valid: {0}")]
+    InvalidPattern(String),
     #[error("the group is in another generation")]
     IllegalGeneration,
     #[error("the group is rebalancing")]

@@ -8,13 +8,22 @@ pub const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(6)..=
 /// How long a member's first join may wait. Its client may have given up and come back under another id.
 pub const FIRST_JOIN_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
+/// Under the consumer protocol, the broker chooses the session timeout.
+pub const CONSUMER_SESSION_TIMEOUT: Duration = Duration::from_secs(45);
+
+/// A member learns of a change only by its heartbeat, and a partition takes two of them to move.
+pub const CONSUMER_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A subscription's regular expression, once compiled.
+pub const PATTERN_BYTES_MAX: usize = 256 << 10;
+
 /// Members of one group, counting those that have only been given an id.
 pub const MEMBERS_MAX: usize = 4096;
 
 /// Names, subscriptions and assignments of one group, which are saved as one journal entry.
 pub const GROUP_BYTES_MAX: usize = 16 << 20;
 
-/// The same, for all groups together.
+/// The same, for all groups of one protocol together.
 pub const MEMBERSHIP_BYTES_MAX: usize = 256 << 20;
 
 /// What lasts of all groups together, apart from their members: over two million offsets that carry no metadata.

@@ -1,9 +1,11 @@
 //! Kafka's consumer groups: who is in each, and how far it has read.
 //!
-//! A rebalance is not journalled, only its outcome. So a group has a saved part, which changes through
+//! A classic rebalance is not journalled, only its outcome. So a group has a saved part, which changes through
 //! [`GroupChange`] like all lasting state, and while it has members a live part, which a restart rebuilds from that.
+//! The members of a [`consumer`] group are kept apart. Its offsets are here, so they outlast a change of protocol.
 
 mod classic;
+pub mod consumer;
 mod error;
 pub mod limits;
 mod live;
@@ -15,7 +17,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use classic::ClassicGroup;
+use classic::{CONSUMER_PROTOCOL_TYPE, ClassicGroup};
 pub use classic::{
     Description, GroupState, Identity, Join, Joined, MemberSummary, Profile, Protocol, Reply, Sync, Synced,
 };
@@ -30,8 +32,15 @@ use super::Broker;
 /// The outcome for each item of a request, unless it was refused as a whole.
 pub type Outcomes = Result<Vec<Result<(), GroupError>>, GroupError>;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupKind {
+    Classic,
+    Consumer,
+}
+
 pub struct Listing<'a> {
     pub id: &'a str,
+    pub kind: GroupKind,
     pub state: GroupState,
     pub protocol_type: &'a str,
 }
@@ -58,11 +67,14 @@ impl Broker {
 
     /// The answer may come under a later call. Whoever hears it must then wait for the commit under way.
     pub fn join_group(&mut self, id: &str, join: Join, reply: Reply<Joined>) {
-        let has_room = self.state.groups.get(id).is_some() || self.state.groups.has_room();
+        let is_open = if self.has_consumers(id) { Err(GroupError::InconsistentProtocol) } else { Ok(()) };
         let now = self.now.instant;
-        match check_id(id).and(has_room.then_some(()).ok_or(GroupError::Full)) {
+        match check_id(id).and(is_open).and(self.check_room_for_group(id)) {
             Ok(()) => self.with_group(id, |group, room| group.join(join, reply, room, now)),
             Err(error) => classic::answer(reply, Err(error)),
+        }
+        if self.groups.get(id).is_some() {
+            self.dissolve_consumer_group(id);
         }
     }
 
@@ -83,6 +95,9 @@ impl Broker {
 
     pub fn leave_group(&mut self, id: &str, leavers: &[Identity]) -> Outcomes {
         check_id(id)?;
+        if self.consumer_group(id).is_some() {
+            return Ok(leavers.iter().map(|&leaver| self.dismiss_consumer(id, leaver)).collect());
+        }
         let now = self.now.instant;
         Ok(self.with_group(id, |group, _| group.leave(leavers, now)))
     }
@@ -94,7 +109,9 @@ impl Broker {
         ids.into_iter().filter_map(|id| self.listing(id))
     }
 
+    /// Knows only classic groups.
     pub fn describe_group(&self, id: &str) -> Option<Description> {
+        self.listing(id).filter(|listing| listing.kind == GroupKind::Classic)?;
         let idle = || Some(ClassicGroup::resume(self.state.groups.get(id)?.membership.clone(), self.now.instant));
         self.groups.get(id).map(ClassicGroup::describe).or_else(|| Some(idle()?.describe()))
     }
@@ -104,18 +121,31 @@ impl Broker {
         if self.listing(id).ok_or(GroupError::NotFound)?.state != GroupState::Empty {
             return Err(GroupError::NotEmpty);
         }
-        self.groups.take(id);
         self.unstage_all_offsets(id);
-        self.change(GroupChange::Deleted(id.into()));
+        self.forget_group(id);
         Ok(())
     }
 
+    fn forget_group(&mut self, id: &str) {
+        self.groups.take(id);
+        self.dissolve_consumer_group(id);
+        self.change(GroupChange::Deleted(id.into()));
+    }
+
+    fn check_room_for_group(&self, id: &str) -> Result<(), GroupError> {
+        (self.state.groups.get(id).is_some() || self.state.groups.has_room()).then_some(()).ok_or(GroupError::Full)
+    }
+
     fn listing<'a>(&'a self, id: &'a str) -> Option<Listing<'a>> {
+        if let Some(group) = self.consumer_group(id) {
+            let (state, protocol_type) = (group.state(), CONSUMER_PROTOCOL_TYPE);
+            return Some(Listing { id, kind: GroupKind::Consumer, state, protocol_type });
+        }
         let (state, protocol_type) = match self.groups.get(id) {
             Some(group) => (group.state(), group.protocol_type()),
             None => (GroupState::Empty, self.state.groups.get(id)?.membership.protocol_type()),
         };
-        Some(Listing { id, state, protocol_type })
+        Some(Listing { id, kind: GroupKind::Classic, state, protocol_type })
     }
 
     /// Lets `act` change a group, given the bytes by which it may grow, and saves the membership if that settled.

@@ -61,10 +61,12 @@ impl Broker {
         match self.admit_commit(id, from, generation) {
             Err(GroupError::UnknownMember) if is_anonymous => Ok(()),
             Err(GroupError::RebalanceInProgress) => Ok(()),
+            Err(GroupError::StaleEpoch) => Err(GroupError::IllegalGeneration),
             outcome => outcome,
         }
     }
 
+    /// A member must be up to date, and anyone may commit for an empty group.
     fn admit_commit(&mut self, id: &str, from: Identity, generation: i32) -> Result<(), GroupError> {
         if id.len() > NAME_BYTES_MAX {
             return Err(GroupError::InvalidGroupId);
@@ -72,7 +74,11 @@ impl Broker {
         if generation >= 0 && self.listing(id).is_none() {
             return Err(GroupError::IllegalGeneration);
         }
-        self.groups.admit_commit(id, from, generation, self.now.instant)
+        match self.consumer_group(id) {
+            Some(group) if generation < 0 && group.members.is_empty() => Ok(()),
+            Some(group) => group.check_epoch(from.member_id, generation),
+            None => self.groups.admit_commit(id, from, generation, self.now.instant),
+        }
     }
 
     /// Leaves only the offsets that may be stored, and returns the outcome for each that there was.
@@ -106,6 +112,12 @@ impl Broker {
         } else {
             Err(GroupError::OffsetsFull)
         }
+    }
+
+    /// Anyone may read offsets, but one who claims to be a member of a consumer group must be up to date.
+    pub fn admit_fetch(&self, id: &str, member_id: &str, epoch: i32) -> Result<(), GroupError> {
+        let group = self.consumer_group(id).filter(|_| epoch >= 0 || !member_id.is_empty());
+        group.map_or(Ok(()), |group| group.check_epoch(member_id, epoch))
     }
 
     pub fn committed_offset(&self, id: &str, partition: PartitionId) -> Option<&Committed> {
@@ -158,18 +170,19 @@ impl Broker {
     pub(super) fn expire_offsets(&mut self) {
         let cutoff = self.now.wall - OFFSET_RETENTION.as_millis() as i64;
         self.delete_offsets_chosen_by(|broker, id, group| {
-            let in_use = match broker.groups.get(id).map_or(GroupState::Empty, |live| live.state()) {
+            let in_use = match broker.listing(id).map_or(GroupState::Empty, |listing| listing.state) {
                 GroupState::Empty => group.settled_at > cutoff,
-                GroupState::Stable => false,
+                GroupState::Stable | GroupState::Assigning | GroupState::Reconciling => false,
                 GroupState::PreparingRebalance | GroupState::CompletingRebalance => true,
             };
             let subscriptions = broker.subscriptions(id);
             let old = group.offsets.iter().filter(|(_, offset)| !in_use && offset.at <= cutoff).map(|(&id, _)| id);
             old.filter(|&partition| !broker.may_read(&subscriptions, partition)).collect()
         });
-        let spent = self.state.groups.iter().filter(|(id, it)| it.offsets.is_empty() && self.groups.get(id).is_none());
+        let is_unused = |id: &str| self.groups.get(id).is_none() && !self.has_consumers(id);
+        let spent = self.state.groups.iter().filter(|(id, it)| it.offsets.is_empty() && is_unused(id));
         for id in spent.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.change(GroupChange::Deleted(id));
+            self.forget_group(&id);
         }
     }
 
@@ -182,6 +195,9 @@ impl Broker {
     }
 
     fn subscriptions(&self, id: &str) -> Subscriptions<'_> {
+        if let Some(group) = self.consumer_group(id) {
+            return Subscriptions::Topics(self.topics_read_by(group).collect());
+        }
         self.groups.get(id).map_or_else(|| Subscriptions::Topics(Default::default()), |group| group.subscriptions())
     }
 

@@ -134,6 +134,7 @@ impl State {
                 self.topics.insert(topic.id, *topic);
             }
             TopicChange::Grown { topic, partitions } => {
+                self.topic_revision += 1;
                 for index in self.topics[&topic].partitions.len() as u32..partitions {
                     // Only partitions of one topic share a stripe, so that its files have one retention.
                     let neighbour =
@@ -150,6 +151,7 @@ impl State {
             TopicChange::Valued(topic, history) => self.topics.row(&topic).history = history,
             TopicChange::Faced(topic, exchange) => self.topics.row(&topic).exchange = Some(exchange),
             TopicChange::Deleted(topic) => {
+                self.topic_revision += 1;
                 let topic = self.topics.row(&topic);
                 (topic.listed, topic.history) = (false, History::None);
                 self.topic_names.remove(&topic.name);

@@ -1,7 +1,7 @@
 //! The requests with which operators' tools manage topics and look at the cluster.
 
 pub mod alter_configs;
-mod configs;
+pub mod configs;
 pub mod create_partitions;
 pub mod create_topics;
 pub mod delete_records;

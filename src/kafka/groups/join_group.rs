@@ -8,7 +8,7 @@ use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::await_answer;
+use super::{await_answer, client_host};
 use crate::{
     broker::groups::{GroupError, Join, Joined, Profile, Protocol},
     kafka::{Context, codes::Coded},
@@ -46,7 +46,7 @@ fn profile(context: &Context, request: &JoinGroupRequest, version: i16) -> Profi
     Profile {
         instance_id: request.group_instance_id.as_deref().map(str::to_owned),
         client_id: context.client_id.to_string(),
-        client_host: format!("/{}", context.peer.ip()),
+        client_host: client_host(context),
         session_timeout: duration(request.session_timeout_ms),
         rebalance_timeout: duration(rebalance_timeout_ms),
         protocols: protocols.collect(),

@@ -9,11 +9,12 @@ use kafka_protocol::{
 
 use super::describe_groups::state_name;
 use crate::{
-    broker::{Broker, groups::Listing},
+    broker::{
+        Broker,
+        groups::{GroupKind, Listing},
+    },
     kafka::Context,
 };
-
-const GROUP_TYPE: &str = "classic";
 
 pub async fn handle(context: &Context, request: ListGroupsRequest, _version: i16) -> ListGroupsResponse {
     let mut groups: Vec<_> = context.shard.call(|broker: &mut Broker| broker.groups().map(describe).collect()).await;
@@ -28,9 +29,13 @@ fn lowercased(filter: &[StrBytes]) -> HashSet<String> {
 }
 
 fn describe(group: Listing) -> ListedGroup {
+    let kind = match group.kind {
+        GroupKind::Classic => "classic",
+        GroupKind::Consumer => "consumer",
+    };
     ListedGroup::default()
         .with_group_id(GroupId(group.id.to_owned().into()))
         .with_protocol_type(group.protocol_type.to_owned().into())
         .with_group_state(state_name(group.state).into())
-        .with_group_type(GROUP_TYPE.into())
+        .with_group_type(kind.into())
 }

@@ -16,7 +16,7 @@ use kafka_protocol::{
 
 use crate::{
     broker::{Broker, groups::Committed},
-    kafka::{Context, partition_in, repeats::distinct, topic_name, wire::TopicKey},
+    kafka::{Context, codes::Coded, partition_in, repeats::distinct, topic_name, wire::TopicKey},
     log::PartitionId,
 };
 
@@ -26,8 +26,14 @@ pub async fn handle(context: &Context, request: OffsetFetchRequest, version: i16
     }
     let fetch_all = |broker: &mut Broker| {
         let groups = distinct(&request.groups, |group| &group.group_id).map(|group| {
-            let topics = fetch(broker, &group.group_id, group.topics.as_deref(), request.require_stable);
-            OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone()).with_topics(topics)
+            let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone());
+            let member_id = group.member_id.as_deref().unwrap_or_default();
+            match broker.admit_fetch(&group.group_id, member_id, group.member_epoch) {
+                Ok(()) => {
+                    answer.with_topics(fetch(broker, &group.group_id, group.topics.as_deref(), request.require_stable))
+                }
+                Err(error) => answer.with_error_code(error.code()),
+            }
         });
         groups.collect()
     };

@@ -111,7 +111,7 @@ impl ClassicGroup {
             GroupState::CompletingRebalance => unchanged,
             // A leader joins again to ask for a rebalance, as when a topic has gained partitions.
             GroupState::Stable => unchanged && join.member_id != self.generation.leader,
-            GroupState::Empty | GroupState::PreparingRebalance => false,
+            _ => false,
         };
         if lost_its_answer {
             member.renew_session(now);

@@ -119,6 +119,10 @@ pub enum GroupState {
     Empty,
     PreparingRebalance,
     CompletingRebalance,
+    /// Under the consumer protocol: the targets are out of date.
+    Assigning,
+    /// Under the consumer protocol: some member has yet to reach its target.
+    Reconciling,
     Stable,
 }
 

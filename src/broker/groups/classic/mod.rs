@@ -27,7 +27,7 @@ pub use self::messages::{
     Description, Generation, GroupState, Identity, Join, Joined, MemberSummary, Profile, Protocol, Reply, Sync, Synced,
     answer,
 };
-pub use self::subscriptions::Subscriptions;
+pub use self::subscriptions::{CONSUMER_PROTOCOL_TYPE, Subscriptions};
 use super::GroupError;
 
 /// What is saved of a stable or empty group, so that its members carry on after a restart.

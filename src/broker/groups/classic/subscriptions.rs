@@ -6,7 +6,7 @@ use bytes::Buf;
 
 use super::{ClassicGroup, GroupState};
 
-const CONSUMER_PROTOCOL_TYPE: &str = "consumer";
+pub const CONSUMER_PROTOCOL_TYPE: &str = "consumer";
 
 #[derive(Debug, PartialEq)]
 pub enum Subscriptions<'a> {
