@@ -166,3 +166,15 @@ fn a_checkpoint_brings_back_members_and_offsets() {
         assert_eq!(broker.committed_offset(GROUP, orders), Some(&at(7, "")));
     });
 }
+
+#[test]
+fn a_classic_group_takes_up_the_consumer_protocol_only_once_it_is_empty() {
+    story(|broker, _, _| {
+        let classic = found(broker, "consumer");
+        let join = consumer::ConsumerHeartbeat { from: member("new"), ..Default::default() };
+        assert_eq!(broker.consumer_heartbeat(GROUP, &join), Err(GroupError::OtherProtocol));
+        broker.leave_group(GROUP, &[member(&classic)]).unwrap();
+        broker.consumer_heartbeat(GROUP, &join).unwrap();
+        assert_eq!(broker.groups().map(|group| group.kind).collect::<Vec<_>>(), [GroupKind::Consumer]);
+    });
+}
