@@ -53,7 +53,7 @@ impl Broker {
     }
 
     fn collect_groups(&self, scrape: &mut Scrape) {
-        let help = "Records in the partition past the group's committed offset.";
+        let help = "Records in the partition past the group's committed offset, or that a share group has not settled.";
         let lags = scrape.gauge("weir_group_lag_records", help, &["group", "topic", "partition"]);
         for (group, _) in self.state.groups.iter() {
             for offset in self.group_offsets(group) {
@@ -63,12 +63,17 @@ impl Broker {
                 );
             }
         }
+        for (group, _) in self.state.shares.groups() {
+            for (topic, index, progress) in self.share_offsets(group) {
+                lags.add([group.clone(), topic.name.clone(), index.to_string().into()], progress.lag as f64);
+            }
+        }
     }
 
     fn collect_queues(&self, scrape: &mut Scrape) {
         let mut gauge = |name, help, value: &dyn Fn(QueueId, &Queue) -> u64| {
             let series = scrape.gauge(name, help, &["queue", "vhost"]);
-            for (&id, queue) in self.state.queues.iter() {
+            for (&id, queue) in self.state.queues.iter().filter(|(_, queue)| !queue.spec.is_nameless()) {
                 series.add([queue.spec.name.name.clone(), queue.spec.name.vhost.clone()], value(id, queue) as f64);
             }
         };

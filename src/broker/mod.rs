@@ -14,6 +14,7 @@ pub mod queues;
 mod refusal;
 pub mod routes;
 mod shard;
+pub mod shares;
 mod shelf;
 mod state;
 pub mod topics;
@@ -73,6 +74,7 @@ pub struct Broker {
     watchers: topics::Watchers,
     thinned: topics::Thinned,
     activity: queues::Activity,
+    sharing: shares::Sharing,
     errands: errands::Errands,
     consumers: groups::consumer::ConsumerSessions,
     groups: groups::LiveGroups,
@@ -93,6 +95,7 @@ impl Broker {
             watchers: topics::Watchers::default(),
             thinned: topics::Thinned::default(),
             activity: queues::Activity::default(),
+            sharing: shares::Sharing::default(),
             errands: errands::Errands::default(),
             consumers: groups::consumer::ConsumerSessions::default(),
             groups: groups::LiveGroups::default(),
@@ -179,8 +182,10 @@ impl Broker {
             self.forget_dropped_sources();
             self.expire_consumers();
             self.watchers.forget_departed();
+            self.sweep_shares();
         }
         self.alarm.0 = self.next_sweep;
+        self.expire_share_locks();
         self.tick_queues();
         self.tick_delays();
         self.tick_transactions();

@@ -13,6 +13,7 @@ use super::{
     },
     queues::{Queue, QueueChange, QueueId},
     routes::{Outlet, OutletId, Reader, Route, RouteChange},
+    shares::{SavedShares, ShareChange},
     topics::{Partition, Topic, TopicChange, TopicId},
     transactions::{LedgerChange, Ledgers, TransactionChange, Transactors},
 };
@@ -30,6 +31,7 @@ pub enum Change {
     Ledger(PartitionId, LedgerChange),
     Transaction(Arc<str>, TransactionChange),
     ConsumerGroup(Arc<str>, ConsumerChange),
+    Share(ShareChange),
 }
 
 /// The numbers of the tables in a checkpoint. A table whose rows change shape takes a new one.
@@ -51,6 +53,8 @@ enum Table {
     Aborts = 31,
     Transactors = 32,
     ConsumerGroups = 40,
+    ShareGroups = 45,
+    ShareSettings = 46,
 }
 
 /// No id is used twice.
@@ -74,6 +78,7 @@ pub struct State {
     pub exchanges: Tracked<ExchangeId, Exchange>,
     pub bindings: Tracked<Arc<Binding>, ()>,
     pub queues: Tracked<QueueId, Queue>,
+    pub shares: SavedShares,
     pub routes: Tracked<Arc<str>, Route>,
     pub outlets: Tracked<OutletId, Outlet>,
     pub groups: SavedGroups,
@@ -105,6 +110,7 @@ impl State {
             Change::Topic(change) => self.apply_to_topics(change),
             Change::Exchange(change) => self.apply_to_exchanges(change),
             Change::Queue(change) => self.apply_to_queues(change),
+            Change::Share(change) => self.shares.apply(change),
             Change::Route(change) => self.apply_to_routes(change),
             Change::Group(change) => self.groups.apply(change),
             Change::Ledger(partition, change) => self.ledgers.apply(partition, change),
@@ -121,6 +127,7 @@ impl State {
         self.exchanges.save(Table::Exchanges as u8, image);
         self.bindings.save(Table::Bindings as u8, image);
         self.queues.save(Table::Queues as u8, image);
+        self.shares.save(Table::ShareGroups as u8, Table::ShareSettings as u8, image);
         self.schedule.save(Table::Schedule as u8, image);
         self.refills.save(Table::Refills as u8, image);
         self.routes.save(Table::Routes as u8, image);
@@ -142,6 +149,7 @@ impl Replay for State {
             exchanges: Tracked::load(Table::Exchanges as u8, image)?,
             bindings: Tracked::load(Table::Bindings as u8, image)?,
             queues: Tracked::load(Table::Queues as u8, image)?,
+            shares: SavedShares::load(Table::ShareGroups as u8, Table::ShareSettings as u8, image)?,
             schedule: Tracked::load(Table::Schedule as u8, image)?,
             refills: Tracked::load(Table::Refills as u8, image)?,
             routes: Tracked::load(Table::Routes as u8, image)?,

@@ -14,7 +14,8 @@ use kafka_protocol::{
 };
 
 use super::{
-    Context, admin, fetch, groups, list_offsets, metadata, offset_for_leader_epoch, produce, retired, transactions,
+    Context, admin, fetch, groups, list_offsets, metadata, offset_for_leader_epoch, produce, retired, shares,
+    transactions,
 };
 use crate::{net::Outgoing, record::wire::put_sized};
 
@@ -85,6 +86,14 @@ requests! {
     DescribeTransactions 0..=0 => transactions::describe_transactions::handle,
     ListTransactions 0..=1 => transactions::list_transactions::handle,
     DescribeProducers 0..=0 => transactions::describe_producers::handle,
+
+    ShareGroupHeartbeat 1..=1 => shares::share_group_heartbeat::handle,
+    ShareGroupDescribe 1..=1 => shares::share_group_describe::handle,
+    ShareFetch 1..=2 => shares::share_fetch::handle,
+    ShareAcknowledge 1..=2 => shares::share_acknowledge::handle,
+    DescribeShareGroupOffsets 0..=1 => shares::describe_share_group_offsets::handle,
+    AlterShareGroupOffsets 0..=0 => shares::alter_share_group_offsets::handle,
+    DeleteShareGroupOffsets 0..=0 => shares::delete_share_group_offsets::handle,
 
     CreateTopics 0..=7 => admin::create_topics::handle,
     DeleteTopics 0..=6 => admin::delete_topics::handle,

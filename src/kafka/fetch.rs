@@ -24,9 +24,9 @@ pub const OLDEST_VERSION: i16 = 4;
 pub const NEWEST_VERSION: i16 = 18;
 
 /// The most that one reply holds, unless its first batch is larger.
-const REPLY_BYTES_MAX: usize = 16 << 20;
+pub const REPLY_BYTES_MAX: usize = 16 << 20;
 /// No client waits longer than this for a reply, and a connection that has gone is noticed only afterwards.
-const WAIT_MAX: Duration = Duration::from_secs(300);
+pub const WAIT_MAX: Duration = Duration::from_secs(300);
 
 /// What one partition of the request comes to.
 struct Found {
@@ -50,7 +50,7 @@ fn key_of(topic: &FetchTopic, version: i16) -> TopicKey<'_> {
     if version < 13 { TopicKey::Name(&topic.topic) } else { TopicKey::Id(topic.topic_id) }
 }
 
-fn size(bytes: i32) -> usize {
+pub fn size(bytes: i32) -> usize {
     bytes.max(0) as usize
 }
 

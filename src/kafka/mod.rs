@@ -13,6 +13,7 @@ mod operations;
 mod produce;
 mod repeats;
 mod retired;
+mod shares;
 mod transactions;
 mod wire;
 

@@ -67,7 +67,8 @@ impl Broker {
 
     /// The answer may come under a later call. Whoever hears it must then wait for the commit under way.
     pub fn join_group(&mut self, id: &str, join: Join, reply: Reply<Joined>) {
-        let is_open = if self.has_consumers(id) { Err(GroupError::InconsistentProtocol) } else { Ok(()) };
+        let is_taken = self.has_consumers(id) || self.is_share_group(id);
+        let is_open = if is_taken { Err(GroupError::InconsistentProtocol) } else { Ok(()) };
         let now = self.now.instant;
         match check_id(id).and(is_open).and(self.check_room_for_group(id)) {
             Ok(()) => self.with_group(id, |group, room| group.join(join, reply, room, now)),
@@ -100,6 +101,11 @@ impl Broker {
         }
         let now = self.now.instant;
         Ok(self.with_group(id, |group, _| group.leave(leavers, now)))
+    }
+
+    /// Whether a consumer group of either protocol has this id, or will once a transaction commits.
+    pub(super) fn has_group(&self, id: &str) -> bool {
+        self.listing(id).is_some() || self.state.transactors.staged(id).next().is_some()
     }
 
     /// In the order of their ids.

@@ -71,6 +71,9 @@ impl Broker {
         if id.len() > NAME_BYTES_MAX {
             return Err(GroupError::InvalidGroupId);
         }
+        if self.is_share_group(id) {
+            return Err(GroupError::NotFound);
+        }
         if generation >= 0 && self.listing(id).is_none() {
             return Err(GroupError::IllegalGeneration);
         }

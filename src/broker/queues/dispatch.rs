@@ -145,7 +145,7 @@ impl Broker {
     }
 
     /// Takes up to `most` messages from the head, which is at hand.
-    fn hand_out(&mut self, id: QueueId, most: u32) -> Delivery {
+    pub(super) fn hand_out(&mut self, id: QueueId, most: u32) -> Delivery {
         let queue = &self.state.queues[&id];
         let head = queue.head().expect("the head is at hand");
         let is_mixed =

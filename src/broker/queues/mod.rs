@@ -4,6 +4,7 @@ mod dead_letters;
 mod dispatch;
 mod enqueue;
 mod list;
+mod nameless;
 mod overlay;
 mod paging;
 mod queue;
@@ -198,7 +199,7 @@ impl Broker {
         Ok(ready)
     }
 
-    fn remove_queue(&mut self, id: QueueId) {
+    pub(super) fn remove_queue(&mut self, id: QueueId) {
         self.dismiss_readers(id);
         self.remove_bindings_to(Target::Queue(id));
         if let Some(topic) = self.gift_of(id) {

@@ -124,7 +124,7 @@ pub struct Queue {
 #[derive(Debug, Default)]
 pub(super) struct Live {
     pub rules: Rules,
-    /// An exclusive queue has none.
+    /// An exclusive or nameless queue has none.
     pub topic: Option<Arc<str>>,
     pub returned: BTreeSet<Ticket>,
     pub dying: BTreeSet<Ticket>,
@@ -221,7 +221,9 @@ impl State {
             }
             QueueChange::Deleted(id) => {
                 let Queue { spec, live, .. } = self.queues.remove(&id).expect("the queue exists");
-                self.host(&spec.name.vhost).queues.remove(&spec.name.name);
+                if !spec.is_nameless() {
+                    self.host(&spec.name.vhost).queues.remove(&spec.name.name);
+                }
                 live.topic.and_then(|topic| self.faces.remove(&topic));
             }
             QueueChange::Enqueued(queues, run) => {
@@ -240,8 +242,11 @@ impl State {
     fn index_queue(&mut self, id: QueueId) {
         let queue = self.queues.unsaved_row(&id);
         queue.live.rules = Rules::new(&queue.spec).expect("the arguments were checked when the queue was declared");
-        queue.live.topic = (!queue.spec.exclusive).then(|| queue.spec.name.topic().into());
         std::mem::take(&mut queue.held).into_iter().for_each(|(ticket, held)| queue.hold(ticket, held));
+        if queue.spec.is_nameless() {
+            return;
+        }
+        queue.live.topic = (!queue.spec.exclusive).then(|| queue.spec.name.topic().into());
         self.faces.extend(queue.live.topic.clone().zip(Some(Target::Queue(id))));
         let Name { vhost, name, .. } = queue.spec.name.clone();
         self.host(&vhost).queues.insert(name, id);

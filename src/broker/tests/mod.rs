@@ -2,6 +2,7 @@
 
 mod history;
 mod queues;
+mod shares;
 mod transactions;
 
 use super::{

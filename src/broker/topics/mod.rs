@@ -240,6 +240,12 @@ impl Broker {
         Some((self.topic(row.topic)?, row.index))
     }
 
+    /// The uuid of a partition's topic and its index there, unless the topic has been deleted.
+    pub fn address_of(&self, partition: PartitionId) -> Option<(Uuid, i32)> {
+        let row = self.state.partitions.get(&partition)?;
+        Some((self.topic(row.topic)?.uuid, row.index as i32))
+    }
+
     /// Whether `create_topic` would succeed.
     pub fn check_new_topic(&self, name: &str, partitions: usize) -> Result<(), TopicError> {
         match (names::is_legal_topic(name), self.topic_named(name)) {
@@ -331,6 +337,7 @@ impl Broker {
     pub fn delete_topic(&mut self, id: TopicId) {
         self.hide_history(id);
         self.delete_offsets_in(id);
+        self.delete_share_offsets_in(id);
         self.change(TopicChange::Deleted(id));
         for &partition in &self.state.topics[&id].partitions {
             self.watchers.take(partition, &mut self.ringing);

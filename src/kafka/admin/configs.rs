@@ -1,4 +1,4 @@
-//! Settings as Kafka's config requests see them: a topic's can be changed, the broker's only read.
+//! Settings as Kafka's config requests see them: a topic's and a group's can be changed, the broker's only read.
 
 use super::create_topics::DEFAULT_PARTITIONS;
 use crate::{
@@ -6,6 +6,7 @@ use crate::{
         Broker,
         groups::limits,
         names::is_legal_topic,
+        shares::{SHARE_SETTINGS, ShareSettings},
         topics::{DEFINITIONS, Edit, Settings, Topic, TopicError, ValueKind},
     },
     kafka::{Context, NODE_ID, codes::Failure, repeats::distinct},
@@ -13,6 +14,7 @@ use crate::{
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 
 /// The names under which a broker states the defaults for its topics.
 const BROKER_SYNONYMS: &[(&str, &str)] = &[
@@ -29,6 +31,7 @@ const BROKER_SYNONYMS: &[(&str, &str)] = &[
 ];
 
 pub enum Resource<'a> {
+    Group(&'a ShareSettings),
     Topic(&'a Topic),
     Broker,
     /// The settings shared by every broker of a cluster, of which Weir has none.
@@ -40,6 +43,7 @@ pub enum Resource<'a> {
 pub enum Source {
     Topic = 1,
     Default = 5,
+    Group = 8,
 }
 
 pub struct Entry {
@@ -60,7 +64,9 @@ pub fn resource<'a>(broker: &'a Broker, resource_type: i8, name: &str) -> Result
         BROKER if name.is_empty() => Ok(Resource::AllBrokers),
         BROKER if name.parse() == Ok(*NODE_ID) => Ok(Resource::Broker),
         BROKER => Err(Failure::invalid(format!("the only broker is {}", *NODE_ID))),
-        _ => Err(Failure::invalid("only topics and the broker have settings")),
+        GROUP if name.is_empty() => Err(Failure::invalid("the group id is empty")),
+        GROUP => Ok(Resource::Group(broker.share_settings(name))),
+        _ => Err(Failure::invalid("only topics, groups and the broker have settings")),
     }
 }
 
@@ -75,6 +81,20 @@ pub fn topic_entries(settings: &Settings) -> impl Iterator<Item = Entry> {
             source: if own.is_some() { Source::Topic } else { Source::Default },
             default: (synonym.map_or(definition.name, |(_, synonym)| synonym), definition.default.to_owned()),
             takes: Some(definition.takes),
+        }
+    })
+}
+
+pub fn group_entries(settings: &ShareSettings) -> impl Iterator<Item = Entry> {
+    SHARE_SETTINGS.iter().map(|setting| {
+        let own = settings.own().get(setting.name);
+        Entry {
+            name: setting.name,
+            kind: setting.kind,
+            value: own.map_or(setting.default, String::as_str).to_owned(),
+            source: if own.is_some() { Source::Group } else { Source::Default },
+            default: (setting.name, setting.default.to_owned()),
+            takes: Some(setting.takes),
         }
     })
 }
@@ -125,12 +145,20 @@ pub struct Alteration<'a> {
 
 impl Alteration<'_> {
     pub fn make(self, broker: &mut Broker) -> Result<(), Failure> {
-        let Resource::Topic(topic) = resource(broker, self.resource_type, self.name)? else {
-            return Err(Failure::invalid("the broker's settings are read-only"));
-        };
         if distinct(&self.edits, |(name, _)| name).count() < self.edits.len() {
             return Err(Failure::invalid("the request names a setting more than once"));
         }
+        let topic = match resource(broker, self.resource_type, self.name)? {
+            Resource::Topic(topic) => topic,
+            Resource::Group(present) => {
+                let settings =
+                    if self.replaces_all { ShareSettings::defaults() } else { present }.edited(self.edits)?;
+                return if self.is_trial { Ok(()) } else { Ok(broker.configure_share_group(self.name, settings)?) };
+            }
+            Resource::Broker | Resource::AllBrokers => {
+                return Err(Failure::invalid("the broker's settings are read-only"));
+            }
+        };
         let base = if self.replaces_all { &Settings::default() } else { &topic.settings };
         let settings = base.edited(self.edits)?;
         if !self.is_trial {

@@ -36,6 +36,7 @@ pub async fn handle(context: &Context, request: DescribeConfigsRequest, _version
 fn entries(context: &Context, broker: &Broker, asked: &DescribeConfigsResource) -> Result<Vec<Entry>, Failure> {
     Ok(match configs::resource(broker, asked.resource_type, &asked.resource_name)? {
         Resource::Topic(topic) => configs::topic_entries(&topic.settings).collect(),
+        Resource::Group(settings) => configs::group_entries(settings).collect(),
         Resource::Broker => configs::broker_entries(context),
         Resource::AllBrokers => Vec::new(),
     })

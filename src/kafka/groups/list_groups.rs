@@ -13,11 +13,12 @@ use crate::{
         Broker,
         groups::{GroupKind, Listing},
     },
-    kafka::Context,
+    kafka::{Context, shares},
 };
 
 pub async fn handle(context: &Context, request: ListGroupsRequest, _version: i16) -> ListGroupsResponse {
-    let mut groups: Vec<_> = context.shard.call(|broker: &mut Broker| broker.groups().map(describe).collect()).await;
+    let list = |broker: &mut Broker| broker.groups().map(describe).chain(shares::listed(broker)).collect();
+    let mut groups: Vec<_> = context.shard.call(list).await;
     let (states, types) = (lowercased(&request.states_filter), lowercased(&request.types_filter));
     let passes = |filter: &HashSet<String>, value: &str| filter.is_empty() || filter.contains(&value.to_lowercase());
     groups.retain(|group| passes(&states, &group.group_state) && passes(&types, &group.group_type));

@@ -31,7 +31,7 @@ pub(super) fn identity<'a>(member_id: &'a StrBytes, instance_id: &'a Option<StrB
 }
 
 /// As Java prints an address.
-fn client_host(context: &Context) -> String {
+pub(super) fn client_host(context: &Context) -> String {
     format!("/{}", context.peer.ip())
 }
 

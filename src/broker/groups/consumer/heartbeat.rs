@@ -134,7 +134,7 @@ impl Broker {
 
     /// A classic group that is empty changes its protocol and keeps its offsets.
     fn check_founding(&self, id: &str) -> Result<(), GroupError> {
-        if self.groups.get(id).is_some() {
+        if self.is_share_group(id) || self.groups.get(id).is_some() {
             return Err(GroupError::OtherProtocol);
         }
         self.check_room_for_group(id)

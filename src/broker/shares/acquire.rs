@@ -1,0 +1,169 @@
+//! Handing records to a member. The batches are read first and locked afterwards, so a read that fails or comes too
+//! late leaves no trace. Only their headers are looked at: they go to the client as they are stored.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::{ShareChange, Sharer, limits::UNSETTLED_MAX, saved::SharePartition};
+use crate::{
+    broker::{Broker, queues::Outcome},
+    log::{Batches, PartitionId, Query},
+    record::{Batch, Offset},
+};
+
+/// What a fetch still has room for.
+#[derive(Clone, Copy, Debug)]
+pub struct Appetite {
+    pub records: u64,
+    pub bytes: usize,
+    /// Whether `records` holds even where it cuts a batch in two.
+    pub is_exact: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Acquired {
+    /// Compaction may have left some of them without a record.
+    pub offsets: Range<Offset>,
+    /// Counting this one.
+    pub deliveries: u32,
+}
+
+/// What a member has acquired in one partition, and the batches that hold it.
+#[derive(Debug, Default)]
+pub struct Portion {
+    pub acquired: Vec<Acquired>,
+    pub batches: Vec<Bytes>,
+}
+
+impl Portion {
+    pub fn records(&self) -> u64 {
+        self.acquired.iter().map(|it| it.offsets.end - it.offsets.start).sum()
+    }
+
+    fn add(&mut self, next: Acquired) {
+        let joins = |last: &&mut Acquired| (last.offsets.end, last.deliveries) == (next.offsets.start, next.deliveries);
+        match self.acquired.last_mut().filter(joins) {
+            Some(last) => last.offsets.end = next.offsets.end,
+            None => self.acquired.push(next),
+        }
+    }
+
+    fn needs(&self, batch: Batch<'_>) -> bool {
+        let next = self.acquired.get(self.acquired.partition_point(|it| it.offsets.end <= batch.base()));
+        next.is_some_and(|it| it.offsets.start < batch.end())
+    }
+}
+
+/// The first offsets from `from` on that lie in batches with no gap between them, up to the batch that brings them to
+/// `wanted`.
+fn first_stretch<'a>(batches: impl Iterator<Item = Batch<'a>>, from: Offset, wanted: u64) -> Option<Range<Offset>> {
+    let mut spans = batches.map(|batch| batch.base().max(from)..batch.end());
+    let mut stretch = spans.next()?;
+    while stretch.end - stretch.start < wanted
+        && let Some(next) = spans.next().filter(|next| next.start == stretch.end)
+    {
+        stretch.end = next.end;
+    }
+    Some(stretch)
+}
+
+fn ending_after(batches: &[Bytes], offset: Offset) -> impl Iterator<Item = Batch<'_>> {
+    let passed = batches.partition_point(|batch| Batch::stored(batch).end() <= offset);
+    batches[passed..].iter().map(|batch| Batch::stored(batch))
+}
+
+impl Broker {
+    /// The offsets that the group's queue may take in now.
+    fn intake(&self, id: &str, partition: PartitionId, place: SharePartition) -> Range<Offset> {
+        let bounds = self.log.bounds(partition);
+        let (cursor, is_full) = (place.cursor.max(bounds.start), self.room_in(place) == 0);
+        let reads_committed = self.share_settings(id).terms.reads_committed;
+        let end = if reads_committed { self.stable_end(partition) } else { bounds.durable };
+        cursor..if is_full { cursor } else { end }
+    }
+
+    fn room_in(&self, place: SharePartition) -> u64 {
+        UNSETTLED_MAX.saturating_sub(self.state.queues[&place.queue].unsettled())
+    }
+
+    /// What to read for `acquire_shared`, if the group has anything to hand out in this partition.
+    pub fn next_shared(&self, id: &str, partition: PartitionId, appetite: Appetite) -> Option<Query> {
+        let place = self.state.shares.partition(id, partition)?;
+        let offsets = match self.state.queues[&place.queue].next_offsets() {
+            Some(ready) => ready.start..self.log.bounds(partition).durable,
+            None => Some(self.intake(id, partition, place)).filter(|fresh| !fresh.is_empty())?,
+        };
+        let (_, record_bytes) = self.log.reach(Query::new(partition, offsets.clone(), 0));
+        let enough = (record_bytes as usize + 1) * appetite.records.min(UNSETTLED_MAX) as usize;
+        Some(Query::new(partition, offsets, enough.min(appetite.bytes)))
+    }
+
+    /// Locks for a member what is next in line, for as long as that is among the batches that answered `query`.
+    pub fn acquire_shared(&mut self, who: &Sharer, query: &Query, found: Batches, appetite: Appetite) -> Portion {
+        let (partition, mut at_hand) = (query.partition, query.offsets.start..found.next);
+        let (mut batches, mut portion, mut wanted) =
+            (Vec::from_iter(found.split()), Portion::default(), appetite.records);
+        while wanted > 0
+            && let Some(place) = self.state.shares.partition(&who.group, partition)
+        {
+            let Some(next) = self.state.queues[&place.queue].next_offsets() else {
+                if self.take_in(who, partition, place, &at_hand, &batches, wanted) {
+                    continue;
+                }
+                break;
+            };
+            if !at_hand.contains(&next.start) {
+                break;
+            }
+            let stretch = first_stretch(ending_after(&batches, next.start), next.start, wanted);
+            let Range { start, end } = stretch.unwrap_or(at_hand.end..at_hand.end);
+            if start > next.start {
+                // Compaction took these between an earlier read and their being taken in.
+                let gone = self.hand_out_before(place.queue, start);
+                self.settle(gone.lease, Outcome::Ack);
+                continue;
+            }
+            let until = if appetite.is_exact { end.min(start + wanted) } else { end };
+            let delivery = self.hand_out_before(place.queue, until);
+            self.lock_for(who, partition, start, delivery.lease);
+            portion.add(Acquired { offsets: delivery.run.offsets(), deliveries: delivery.returns.unwrap_or(0) + 1 });
+            wanted = wanted.saturating_sub(delivery.run.count.into());
+            at_hand.start = delivery.run.offsets().end;
+        }
+        batches.retain(|batch| portion.needs(Batch::stored(batch)));
+        Portion { batches, ..portion }
+    }
+
+    /// Moves the cursor past the next stretch of records at hand, which join the queue. Returns whether it moved.
+    fn take_in(
+        &mut self,
+        who: &Sharer,
+        partition: PartitionId,
+        place: SharePartition,
+        at_hand: &Range<Offset>,
+        batches: &[Bytes],
+        wanted: u64,
+    ) -> bool {
+        let fresh = self.intake(&who.group, partition, place);
+        let fresh = fresh.start..fresh.end.min(at_hand.end);
+        if fresh.is_empty() || fresh.start < at_hand.start {
+            return false;
+        }
+        let reads_committed = self.share_settings(&who.group).terms.reads_committed;
+        let stretch = {
+            let aborted = reads_committed.then(|| self.aborted(partition, fresh.clone()));
+            let is_hidden = |batch| aborted.as_ref().is_some_and(|aborted| aborted.hides(batch));
+            let offered = ending_after(batches, fresh.start).take_while(|batch| batch.base() < fresh.end);
+            let deliverable = offered.filter(|&batch| batch.count() > 0 && !batch.is_control() && !is_hidden(batch));
+            first_stretch(deliverable, fresh.start, wanted)
+        };
+        let stretch = stretch.map(|it| it.start..it.end.min(it.start + self.room_in(place)));
+        let cursor = stretch.as_ref().map_or(fresh.end, |stretch| stretch.end);
+        if let Some(offsets) = stretch {
+            self.feed_nameless_queue(place.queue, partition, offsets);
+        }
+        self.change(ShareChange::Placed(who.group.clone(), partition, Some(SharePartition { cursor, ..place })));
+        true
+    }
+}
