@@ -84,7 +84,7 @@ requests! {
     TxnOffsetCommit 0..=5 => transactions::txn_offset_commit::handle,
     EndTxn 0..=5 => transactions::end_txn::handle,
     DescribeTransactions 0..=0 => transactions::describe_transactions::handle,
-    ListTransactions 0..=1 => transactions::list_transactions::handle,
+    ListTransactions 0..=2 => transactions::list_transactions::handle,
     DescribeProducers 0..=0 => transactions::describe_producers::handle,
 
     ShareGroupHeartbeat 1..=1 => shares::share_group_heartbeat::handle,

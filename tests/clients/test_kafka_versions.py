@@ -15,6 +15,7 @@ from rig import LOOPBACK, PATIENCE, until
 TOPIC_RESOURCE = 2
 TRANSACTION_KEY = 1
 TRANSACTION_ABORTABLE = 120
+INVALID_REGULAR_EXPRESSION = 128
 
 
 def schema(name):
@@ -207,6 +208,9 @@ def test_a_transaction_in_every_version(wire):
         assert call("AddOffsetsToTxn", group_id="g", **who).error_code == 0
         topics = [dict(name="orders", partitions=[dict(partition_index=0, committed_offset=step)])]
         assert call("TxnOffsetCommit", group_id="g", topics=topics, **who).topics[0].partitions[0].error_code == 0
+        asked = dict(group_id="g", topics=[dict(name="orders", partition_indexes=[0])], require_stable=True)
+        (pending,) = wire.call("OffsetFetch", 7, **asked).topics[0].partitions
+        assert pending.error_code == errors.UnstableOffsetCommitError.errno
         assert call("EndTxn", committed=True, **who).error_code == 0
         assert wire.call("OffsetFetch", 7, group_id="g", topics=None).topics[0].partitions[0].committed_offset == step
 
@@ -232,6 +236,10 @@ def test_looking_at_transactions(wire):
         assert [it.transactional_id for it in listed.transaction_states] == ["t"]
         assert listed.unknown_state_filters == ["Odd"]
     assert wire.call("ListTransactions", duration_filter=3600000).transaction_states == []
+    matching = wire.call("ListTransactions", transactional_id_pattern="i.*|o").transaction_states
+    assert [(it.transactional_id, it.transaction_state) for it in matching] == [("idle", "Empty")]
+    unreadable = wire.call("ListTransactions", transactional_id_pattern="[")
+    assert unreadable.error_code == INVALID_REGULAR_EXPRESSION
     found, missing = wire.call("DescribeTransactions", transactional_ids=["t", "other"]).transaction_states
     assert (found.transaction_state, [(it.topic, it.partitions) for it in found.topics]) == (
         "Ongoing",

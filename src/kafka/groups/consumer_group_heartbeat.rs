@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::{by_topic, client_host, identity};
 use crate::{
     broker::groups::{
-        consumer::{Assignor, ConsumerHeartbeat, JOINING, PAUSING, Standing, TopicPattern},
+        consumer::{Assignor, ConsumerHeartbeat, JOINING, NamePattern, PAUSING, Standing},
         limits::CONSUMER_HEARTBEAT_INTERVAL,
     },
     kafka::{
@@ -54,7 +54,7 @@ async fn beat(context: &Context, request: &ConsumerGroupHeartbeatRequest) -> Res
     let assignor =
         request.server_assignor.as_ref().map(|name| Assignor::named(name).ok_or_else(unknown)).transpose()?;
     let pattern = request.subscribed_topic_regex.as_deref();
-    pattern.map(TopicPattern::new).transpose()?;
+    pattern.map(NamePattern::new).transpose()?;
     let owned = request.topic_partitions.as_ref().map(|topics| {
         topics.iter().flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic_id, index))).collect()
     });

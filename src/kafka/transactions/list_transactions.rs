@@ -8,7 +8,10 @@ use kafka_protocol::messages::{
 };
 
 use super::state_name;
-use crate::{broker::Broker, kafka::Context};
+use crate::{
+    broker::{Broker, groups::consumer::NamePattern},
+    kafka::{Context, codes::Coded},
+};
 
 /// All that Kafka knows. No transaction here is ever seen in the last four.
 const STATES: [&str; 8] = [
@@ -23,6 +26,11 @@ const STATES: [&str; 8] = [
 ];
 
 pub async fn handle(context: &Context, request: ListTransactionsRequest, _version: i16) -> ListTransactionsResponse {
+    let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
+    let pattern = match pattern.map(NamePattern::new).transpose() {
+        Ok(pattern) => pattern,
+        Err(error) => return ListTransactionsResponse::default().with_error_code(error.code()),
+    };
     let states: HashSet<&str> = request.state_filters.iter().map(|state| &**state).collect();
     let producers: HashSet<i64> = request.producer_id_filters.iter().map(|producer| producer.0).collect();
     let list = |broker: &mut Broker| {
@@ -40,8 +48,11 @@ pub async fn handle(context: &Context, request: ListTransactionsRequest, _versio
         });
         listed.collect()
     };
+    let mut listed: Vec<TransactionState> = context.shard.call(list).await;
+    // Outside the lock, as the client chooses how long this takes.
+    listed.retain(|it| pattern.as_ref().is_none_or(|pattern| pattern.matches(&it.transactional_id)));
     let unknown = request.state_filters.iter().filter(|state| !STATES.contains(&state.as_str()));
     ListTransactionsResponse::default()
-        .with_transaction_states(context.shard.call(list).await)
+        .with_transaction_states(listed)
         .with_unknown_state_filters(unknown.cloned().collect())
 }

@@ -31,7 +31,7 @@ pub struct ConsumerHeartbeat<'a> {
     pub rack_id: Option<&'a str>,
     pub rebalance_timeout: Option<Duration>,
     pub topics: Option<BTreeSet<String>>,
-    /// One that [`TopicPattern`](super::TopicPattern) takes. The empty one ends the subscription by pattern.
+    /// One that [`NamePattern`](super::NamePattern) takes. The empty one ends the subscription by pattern.
     pub pattern: Option<&'a str>,
     pub assignor: Option<Assignor>,
     pub owned: Option<Partitions>,

@@ -23,7 +23,7 @@ pub use self::{
     heartbeat::{ConsumerHeartbeat, JOINING, PAUSING, Standing},
     member::Consumer,
     sessions::ConsumerSessions,
-    targets::TopicPattern,
+    targets::NamePattern,
 };
 use super::{GroupChange, GroupError, Identity, classic::Membership};
 use crate::broker::{Broker, Change};

@@ -16,15 +16,19 @@ use crate::broker::{
     groups::{GroupError, limits::PATTERN_BYTES_MAX},
 };
 
-/// A regular expression that must match the whole of a topic's name.
-pub struct TopicPattern(Regex);
+/// A regular expression that must match the whole of a name.
+pub struct NamePattern(Regex);
 
-impl TopicPattern {
+impl NamePattern {
     pub fn new(pattern: &str) -> Result<Self, GroupError> {
         let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(PATTERN_BYTES_MAX).build();
         // Alone first, or `a)(b` would pass.
         let whole = compile(pattern).and_then(|_| compile(&format!("^(?:{pattern})$")));
         whole.map(Self).map_err(|error| GroupError::InvalidPattern(error.to_string()))
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.is_match(name)
     }
 }
 
@@ -65,9 +69,9 @@ impl Broker {
             let Matches { mut topics, next_topic } = earlier.remove(pattern).unwrap_or_default();
             topics.retain(|&topic| self.topic_with_uuid(topic).is_some());
             if next_topic < self.state.next.topic
-                && let Ok(TopicPattern(regex)) = TopicPattern::new(pattern)
+                && let Ok(pattern) = NamePattern::new(pattern)
             {
-                let new = self.topics().filter(|topic| topic.id.0 >= next_topic && regex.is_match(&topic.name));
+                let new = self.topics().filter(|topic| topic.id.0 >= next_topic && pattern.matches(&topic.name));
                 topics.extend(new.map(|topic| topic.uuid));
             }
             (pattern.clone(), Matches { topics, next_topic: self.state.next.topic })

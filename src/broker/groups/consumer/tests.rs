@@ -152,7 +152,7 @@ fn offsets_take_the_current_epoch_and_last_while_they_are_read() {
 #[test]
 fn a_pattern_must_be_sound_by_itself() {
     assert_eq!(
-        ["(^a.*)|(^b)", "a)(b", "[", "(a{999}){999}"].map(|it| TopicPattern::new(it).is_ok()),
+        ["(^a.*)|(^b)", "a)(b", "[", "(a{999}){999}"].map(|it| NamePattern::new(it).is_ok()),
         [true, false, false, false]
     );
 }
