@@ -179,7 +179,12 @@ impl Shard {
     /// The broker's own background work, which goes on until this future is dropped.
     pub async fn run(&self) {
         let errands = errands::Kind::ALL.map(|kind| self.run_errands(kind));
-        tokio::join!(self.keep_time(), self.keep_thinning(), futures_util::future::join_all(errands));
+        tokio::join!(
+            self.keep_time(),
+            self.keep_thinning(),
+            self.keep_compacting(),
+            futures_util::future::join_all(errands)
+        );
     }
 
     async fn keep_time(&self) {

@@ -14,7 +14,7 @@ use super::{
     queues::{Queue, QueueChange, QueueId},
     routes::{Outlet, OutletId, Reader, Route, RouteChange},
     shares::{SavedShares, ShareChange},
-    topics::{Partition, Topic, TopicChange, TopicId},
+    topics::{Compacted, Partition, Topic, TopicChange, TopicId},
     transactions::{LedgerChange, Ledgers, TransactionChange, Transactors},
 };
 use crate::log::{self, Image, PartitionId, Replay, Tracked};
@@ -52,6 +52,7 @@ enum Table {
     Undecided = 30,
     Aborts = 31,
     Transactors = 32,
+    Compacted = 35,
     ConsumerGroups = 40,
     ShareGroups = 45,
     ShareSettings = 46,
@@ -74,6 +75,7 @@ pub struct State {
     pub next: NextIds,
     pub topics: Tracked<TopicId, Topic>,
     pub partitions: Tracked<PartitionId, Partition>,
+    pub compacted: Tracked<PartitionId, Compacted>,
     pub vhosts: Tracked<Arc<str>, Host>,
     pub exchanges: Tracked<ExchangeId, Exchange>,
     pub bindings: Tracked<Arc<Binding>, ()>,
@@ -123,6 +125,7 @@ impl State {
         image.put(Table::NextIds as u8, &(), Some(&self.next));
         self.topics.save(Table::Topics as u8, image);
         self.partitions.save(Table::Partitions as u8, image);
+        self.compacted.save(Table::Compacted as u8, image);
         self.vhosts.save(Table::Vhosts as u8, image);
         self.exchanges.save(Table::Exchanges as u8, image);
         self.bindings.save(Table::Bindings as u8, image);
@@ -145,6 +148,7 @@ impl Replay for State {
             next: image.single(Table::NextIds as u8)?,
             topics: Tracked::load(Table::Topics as u8, image)?,
             partitions: Tracked::load(Table::Partitions as u8, image)?,
+            compacted: Tracked::load(Table::Compacted as u8, image)?,
             vhosts: Tracked::load(Table::Vhosts as u8, image)?,
             exchanges: Tracked::load(Table::Exchanges as u8, image)?,
             bindings: Tracked::load(Table::Bindings as u8, image)?,

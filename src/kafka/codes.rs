@@ -93,6 +93,7 @@ impl From<TopicError> for Failure {
             TopicError::Exists => ResponseError::TopicAlreadyExists,
             TopicError::Partitions(_) => ResponseError::InvalidPartitions,
             TopicError::Setting(_) => ResponseError::InvalidConfig,
+            TopicError::OnlyCompacted => ResponseError::PolicyViolation,
             TopicError::OffsetOutOfRange => ResponseError::OffsetOutOfRange,
         };
         Self::new(code, error.to_string())

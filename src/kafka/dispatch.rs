@@ -104,6 +104,13 @@ requests! {
     IncrementalAlterConfigs 0..=1 => admin::incremental_alter_configs::handle,
     DescribeCluster 0..=2 => admin::describe_cluster::handle,
     DescribeLogDirs 0..=4 => admin::describe_log_dirs::handle,
+    AlterPartitionReassignments 0..=1 => admin::alter_partition_reassignments::handle,
+    DescribeAcls 1..=3 => admin::describe_acls::handle,
+    DescribeClientQuotas 0..=1 => admin::describe_client_quotas::handle,
+    DescribeTopicPartitions 0..=0 => admin::describe_topic_partitions::handle,
+    ElectLeaders 0..=2 => admin::elect_leaders::handle,
+    ListConfigResources 0..=1 => admin::list_config_resources::handle,
+    ListPartitionReassignments 0..=0 => admin::list_partition_reassignments::handle,
 }
 
 /// Answers any request but a Produce that can be served. An error costs the connection.

@@ -60,6 +60,8 @@ impl Refused {
     fn by_broker(error: ProduceError, version: i16) -> Self {
         let code = match error {
             ProduceError::TooLarge { .. } => ResponseError::MessageTooLarge,
+            ProduceError::NoKey => ResponseError::InvalidRecord,
+            ProduceError::TimestampOutOfRange => ResponseError::InvalidTimestamp,
             ProduceError::StaleEpoch => ResponseError::InvalidProducerEpoch,
             ProduceError::OutOfSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
             ProduceError::NoTransactionalId => ResponseError::TransactionalIdAuthorizationFailed,

@@ -14,7 +14,7 @@ use super::{
     retention::Removal,
     stripe::Planner,
 };
-use crate::record::Offset;
+use crate::record::{Offset, Timestamp};
 
 /// What has happened since the last commit was taken.
 #[derive(Debug, Default)]
@@ -156,6 +156,15 @@ impl Log {
         }
     }
 
+    /// Has the partition's batches copied to its segment, if one that is in none was appended by then.
+    pub fn request_flush(&mut self, id: PartitionId, appended_by: Timestamp) {
+        let oldest = self.partitions.get(&id).and_then(|partition| partition.tail_from(partition.planned).next());
+        if oldest.is_some_and(|batch| batch.appended <= appended_by) {
+            self.flushes_requested.insert(id);
+            self.group.urgent = true;
+        }
+    }
+
     /// Whether no flush or checkpoint is under way.
     pub fn is_settled(&self) -> bool {
         matches!(self.checkpointing, Checkpointing::Idle) && self.flushes == 0
@@ -245,13 +254,14 @@ impl Log {
         image
     }
 
-    /// In turn: partitions with enough for a large write, those that a checkpoint awaits, those that take up memory.
+    /// In turn: partitions with enough for a large write, those that a checkpoint awaits, those that take up memory,
+    /// those that were asked for.
     fn choose_flushes(&mut self, touched: &[PartitionId]) -> Vec<SegmentWrite> {
         let (mut flushes, mut touched) = (Vec::new(), touched.iter().copied());
         while self.flushes < self.limits.flushes_max {
             let is_full = |id: &_| self.partitions.get(id).is_some_and(|p| p.unplanned >= self.limits.flush);
             let next = touched.find(is_full).or_else(|| self.next_awaited()).or_else(|| self.next_in_line());
-            let Some(id) = next else { break };
+            let Some(id) = next.or_else(|| self.flushes_requested.pop_first()) else { break };
             if let Some(flush) = self.plan(id.stripe(), id.stripe().members()) {
                 self.flushes += 1;
                 flushes.push(flush);
@@ -322,7 +332,7 @@ impl Log {
             Finished::Flush(flushed) => {
                 self.flushes -= 1;
                 flushed.into_iter().for_each(|(id, until)| self.record_chunks(id, until, Entry::Flushed));
-                let more_to_flush = self.weights.unplanned > self.limits.pending;
+                let more_to_flush = self.weights.unplanned > self.limits.pending || !self.flushes_requested.is_empty();
                 self.group.urgent |= more_to_flush || matches!(self.checkpointing, Checkpointing::Flushing { .. });
             }
         }

@@ -1,6 +1,6 @@
 //! The log in memory, and the one way in which its lasting state changes.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -62,6 +62,8 @@ pub struct Log {
     pub(super) durable: CommitId,
     /// Partitions with something to flush, from an offset on. Those that have waited longest come first.
     pub(super) flush_line: VecDeque<(PartitionId, Offset)>,
+    /// Partitions to flush though memory is not short.
+    pub(super) flushes_requested: BTreeSet<PartitionId>,
     pub(super) flushes: usize,
     /// Stored batches that are still in memory, oldest first: a partition's, up to an offset.
     pub(super) evictable: VecDeque<(PartitionId, Offset)>,
@@ -91,6 +93,7 @@ impl Log {
             next_commit: CommitId(1),
             durable: CommitId(0),
             flush_line: VecDeque::new(),
+            flushes_requested: BTreeSet::new(),
             flushes: 0,
             evictable: VecDeque::new(),
             checkpointing: Checkpointing::Idle,

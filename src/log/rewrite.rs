@@ -33,11 +33,17 @@ impl Log {
         partition.into_iter().flat_map(|p| p.segments.iter().take_while(|segment| segment.end <= p.durable))
     }
 
+    /// Those of `segments` that are in no file that was begun after `begun_by` and is still being filled.
+    pub fn closed_segments(&self, id: PartitionId, begun_by: Timestamp) -> impl Iterator<Item = &Extent> {
+        let open = self.active.get(&id.stripe()).filter(|active| active.first_append > begun_by);
+        self.segments(id).take_while(move |segment| open.is_none_or(|open| open.file != segment.file))
+    }
+
     /// Begins on the segments that lie within `offsets`, unless there are none or one is being written to.
     pub fn begin_rewrite(&mut self, id: PartitionId, offsets: Range<Offset>) -> Option<Rewrite> {
         let is_within = |segment: &&Extent| offsets.start <= segment.base && segment.end <= offsets.end;
         let old: Vec<_> = self.segments(id).filter(is_within).copied().collect();
-        let last = old.last().filter(|last| !self.is_growing(id, last.file))?;
+        let last = old.last().filter(|_| old.iter().all(|segment| !self.is_growing(id, segment.file)))?;
         if self.is_active(id, last.file) {
             self.active.remove(&id.stripe());
         }
@@ -46,13 +52,15 @@ impl Log {
     }
 
     /// Puts what [`Segments::rewrite`] made in place of the old segments, unless retention took one meanwhile.
-    pub fn finish_rewrite(&mut self, Rewrite { partition: id, old, .. }: Rewrite, new: Option<Extent>) {
+    /// Returns whether it did.
+    pub fn finish_rewrite(&mut self, rewrite: Rewrite, new: Option<Extent>) -> bool {
+        let (id, old) = (rewrite.partition, &rewrite.old);
         let present = self.segments(id).skip_while(|segment| **segment != old[0]).take(old.len());
-        if !present.eq(&old) {
-            self.group.removals.extend(new.map(|segment| Removal { partition: id, segment, is_last_in_file: true }));
-            return;
+        if !present.eq(old) {
+            self.abandon_rewrite(rewrite, new);
+            return false;
         }
-        for segment in old {
+        for &segment in old {
             self.evict(id, segment.end);
             self.record(id, Entry::Dropped(segment.file));
             self.remove_after_commit(id, segment);
@@ -60,6 +68,13 @@ impl Log {
         if let Some(segment) = new {
             self.record(id, Entry::Rewritten(segment));
         }
+        true
+    }
+
+    /// Removes what [`Segments::rewrite`] made. The old segments stay.
+    pub fn abandon_rewrite(&mut self, Rewrite { partition, .. }: Rewrite, new: Option<Extent>) {
+        self.group.removals.extend(new.map(|segment| Removal { partition, segment, is_last_in_file: true }));
+        self.group.urgent = true;
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Active {
     pub file: FileId,
     length: u64,
     chunks: u32,
-    first_append: Timestamp,
+    pub first_append: Timestamp,
 }
 
 /// Chooses the places of the chunks of one write.

@@ -24,6 +24,8 @@ const BASE_SEQUENCE: usize = 53;
 pub(super) const COUNT: usize = 57;
 pub(super) const HEADER_BYTES: usize = 61;
 
+const NO_TIMESTAMP: Timestamp = -1;
+
 const CODEC_BITS: u16 = 0x07;
 const LOG_APPEND_TIME: u16 = 0x08;
 const TRANSACTIONAL: u16 = 0x10;
@@ -145,21 +147,22 @@ impl<'a> Batch<'a> {
         &self.0[HEADER_BYTES..]
     }
 
-    /// A batch for the same offsets that holds these plain records.
-    pub(super) fn with_records(self, plain: &[u8], count: u32) -> Bytes {
-        let mut new = NewBatch(BytesMut::from(&[&self.0[..HEADER_BYTES], plain].concat()[..]));
-        new.put(LENGTH, &((HEADER_BYTES + plain.len() - LEADER_EPOCH) as u32).to_be_bytes());
-        new.put(ATTRIBUTES, &(self.attributes() & !CODEC_BITS).to_be_bytes());
+    /// A batch for the same offsets, and with the same codec, that holds these plain records.
+    pub(super) fn with_records(self, plain: &[u8], count: u32, max_timestamp: Timestamp) -> Bytes {
+        let body = self.codec().expect("it was opened").compress(plain).expect("compressing in memory cannot fail");
+        let mut new = NewBatch::unchecked(BytesMut::from(&[&self.0[..HEADER_BYTES], &body].concat()[..]));
+        new.put(LENGTH, &((HEADER_BYTES + body.len() - LEADER_EPOCH) as u32).to_be_bytes());
+        new.put(MAX_TIMESTAMP, &max_timestamp.to_be_bytes());
         new.put(COUNT, &count.to_be_bytes());
         new.seal();
         new.0.freeze()
     }
 
-    /// Walks every record, and returns the greatest timestamp.
-    fn check_records(self) -> Result<Timestamp, BatchError> {
+    /// Walks every record. Returns the greatest timestamp too.
+    fn check_records(self) -> Result<(Survey, Timestamp), BatchError> {
         let expanded = self.codec()?.expand(self.body())?;
         let mut records = Records::new(self, expanded.as_deref().unwrap_or(self.body()));
-        let mut latest = Timestamp::MIN;
+        let (mut survey, mut latest) = (Survey::BLANK, Timestamp::MIN);
         for place in 0..self.count() {
             let record = records.parse_next()?;
             if record.offset != self.base() + place.into() {
@@ -167,8 +170,16 @@ impl<'a> Batch<'a> {
             }
             record.headers.check()?;
             latest = latest.max(record.timestamp);
+            survey.lacks_a_key |= record.key.is_none();
+            if record.timestamp != NO_TIMESTAMP {
+                survey.earliest = survey.earliest.min(record.timestamp);
+            }
         }
-        if records.is_finished() { Ok(latest) } else { Err(BatchError::Invalid("it has more records than it claims")) }
+        if records.is_finished() {
+            Ok((survey, latest))
+        } else {
+            Err(BatchError::Invalid("it has more records than it claims"))
+        }
     }
 }
 
@@ -177,9 +188,21 @@ pub fn split_batches(mut run: Bytes) -> impl Iterator<Item = Bytes> {
     std::iter::from_fn(move || Batch::first(&run).map(|batch| batch.0.len()).map(|length| run.split_to(length)))
 }
 
+/// What checking a producer's records found, so that a topic's rules need no second look at them.
+#[derive(Clone, Copy, Debug)]
+pub struct Survey {
+    pub lacks_a_key: bool,
+    /// The least timestamp among the records that have one.
+    pub earliest: Timestamp,
+}
+
+impl Survey {
+    const BLANK: Self = Self { lacks_a_key: false, earliest: Timestamp::MAX };
+}
+
 /// A sound batch that has no offset yet.
 #[derive(Clone, Debug)]
-pub struct NewBatch(BytesMut);
+pub struct NewBatch(BytesMut, Survey);
 
 impl NewBatch {
     /// Checks what a producer sent for one partition: exactly one batch, true to its header in every record.
@@ -205,11 +228,12 @@ impl NewBatch {
         if let Some(flaw) = flaw {
             return Err(BatchError::Invalid(flaw));
         }
-        let mut new = Self(bytes);
+        let mut new = Self::unchecked(bytes);
         new.put(BASE_OFFSET, &[0; 8]);
         new.put(LEADER_EPOCH, &[0; 4]);
         // Some clients leave the greatest timestamp unset, and the time index relies on it.
-        let latest = new.view().check_records()?;
+        let latest;
+        (new.1, latest) = new.view().check_records()?;
         if latest != new.view().max_timestamp() {
             new.put(MAX_TIMESTAMP, &latest.to_be_bytes());
             new.seal();
@@ -217,9 +241,18 @@ impl NewBatch {
         Ok(new)
     }
 
+    fn unchecked(bytes: BytesMut) -> Self {
+        Self(bytes, Survey::BLANK)
+    }
+
+    /// It finds no fault with a batch that Weir built.
+    pub fn survey(&self) -> Survey {
+        self.1
+    }
+
     /// Takes bytes whose header is complete but for the checksum.
     pub(super) fn sealed(bytes: BytesMut) -> Self {
-        let mut new = Self(bytes);
+        let mut new = Self::unchecked(bytes);
         new.seal();
         new
     }

@@ -1,6 +1,11 @@
 //! The four codecs that producers use, each with a cap on what it may expand to.
 
-use std::io::Read;
+use std::{
+    borrow::Cow,
+    io::{self, Read, Write},
+};
+
+use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 
 use super::{BatchError, wire::Reader};
 
@@ -9,6 +14,8 @@ pub const EXPANDED_BYTES_MAX: usize = 128 << 20;
 
 /// Java clients frame Snappy in blocks, behind this and two version numbers.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+const XERIAL_VERSIONS: &[u8] = &[0, 0, 0, 1, 0, 0, 0, 1];
+const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
@@ -36,7 +43,7 @@ impl Codec {
                 None => snappy_block(stored, &mut plain)?,
                 Some(framed) => {
                     let mut blocks = Reader(framed);
-                    blocks.take(8)?;
+                    blocks.take(XERIAL_VERSIONS.len())?;
                     while !blocks.is_empty() {
                         snappy_block(blocks.long()?, &mut plain)?;
                     }
@@ -44,6 +51,34 @@ impl Codec {
             },
         }
         Ok(Some(plain))
+    }
+
+    /// Frames the records as the Java client does, which every other client can therefore read.
+    pub(super) fn compress(self, plain: &[u8]) -> io::Result<Cow<'_, [u8]>> {
+        Ok(Cow::Owned(match self {
+            Self::None => return Ok(Cow::Borrowed(plain)),
+            Self::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+                encoder.write_all(plain)?;
+                encoder.finish()?
+            }
+            Self::Lz4 => {
+                let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
+                let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
+                encoder.write_all(plain)?;
+                encoder.finish()?
+            }
+            Self::Zstd => zstd::bulk::compress(plain, zstd::DEFAULT_COMPRESSION_LEVEL)?,
+            Self::Snappy => {
+                let (mut framed, mut encoder) = ([XERIAL_MAGIC, XERIAL_VERSIONS].concat(), snap::raw::Encoder::new());
+                for block in plain.chunks(XERIAL_BLOCK_BYTES) {
+                    let block = encoder.compress_vec(block)?;
+                    framed.extend((block.len() as u32).to_be_bytes());
+                    framed.extend(block);
+                }
+                framed
+            }
+        }))
     }
 }
 

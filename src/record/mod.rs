@@ -17,7 +17,7 @@ mod tests;
 
 use std::{fmt, ops};
 
-pub use batch::{Batch, BatchError, NewBatch, Producer, split_batches};
+pub use batch::{Batch, BatchError, NewBatch, Producer, Survey, split_batches};
 pub use builder::{BatchBuilder, EncodedHeaders};
 pub use compression::Codec;
 pub use marker::Verdict;

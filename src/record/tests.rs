@@ -78,6 +78,16 @@ proptest! {
     }
 
     #[test]
+    fn a_thinned_batch_keeps_its_codec_and_its_offsets(samples in samples(), codec in 0..5u8) {
+        let batch = NewBatch::validate(produced(&samples, codec, |plain| compress(codec, plain))).unwrap();
+        let whole = OpenBatch::stored(batch.place(Offset(70)));
+        let thin = OpenBatch::stored(whole.retain(|record| record.offset.0 % 2 == 0).unwrap());
+        prop_assert_eq!((thin.view().codec(), thin.view().end()), (whole.view().codec(), whole.view().end()));
+        prop_assert!(thin.records().map(sample_of).eq(samples.iter().step_by(2).cloned()));
+        prop_assert_eq!(thin.records().map(|record| record.timestamp).max(), Some(thin.view().max_timestamp()));
+    }
+
+    #[test]
     fn a_mangled_batch_is_refused_or_reads_whole(samples in samples(), at: prop::sample::Index, byte: u8) {
         let mangle = |plain: &[u8]| {
             let mut plain = plain.to_vec();

@@ -171,15 +171,19 @@ impl OpenBatch {
 
     /// The batch with only the records that `keep` chooses, at their own offsets. `None` if it chooses none.
     pub fn retain(&self, mut keep: impl FnMut(&Record<'_>) -> bool) -> Option<Bytes> {
-        let (mut records, mut kept, mut count) = (self.records(), Vec::new(), 0);
+        let (mut records, mut kept, mut count, mut latest) = (self.records(), Vec::new(), 0, Timestamp::MIN);
         while let (before, Some(record)) = (records.rest.0, records.next()) {
             if keep(&record) {
                 kept.extend_from_slice(&before[..before.len() - records.rest.0.len()]);
-                count += 1;
+                (count, latest) = (count + 1, latest.max(record.timestamp));
             }
         }
         (count > 0).then(|| {
-            if count == self.view().count() { self.stored.clone() } else { self.view().with_records(&kept, count) }
+            if count == self.view().count() {
+                self.stored.clone()
+            } else {
+                self.view().with_records(&kept, count, latest)
+            }
         })
     }
 

@@ -89,6 +89,44 @@ def test_settings_change_one_at_a_time_and_a_trial_or_a_refusal_changes_nothing(
     assert own_settings(admin, "orders") == {"retention.bytes": "1000000"}
 
 
+def test_settings_meant_for_a_cluster_are_read_back_and_hold_no_write_up(weir, admin):
+    settings = {
+        "cleanup.policy": "compact,delete",
+        "compression.type": "lz4",
+        "leader.replication.throttled.replicas": "0:1,1:2",
+        "min.insync.replicas": "2",
+        "segment.index.bytes": "1048576",
+        "unclean.leader.election.enable": "TRUE",
+    }
+    outcome(admin.create_topics([NewTopic("orders", 1, 3, config=settings)]))
+    assert own_settings(admin, "orders") == settings
+    confluent.produce(weir, "orders", messages([1]))
+
+
+def test_all_that_is_described_can_be_set_as_a_console_does_when_it_copies_a_topic(admin):
+    outcome(admin.create_topics([NewTopic("orders")]))
+    described = outcome(admin.describe_configs([ConfigResource("topic", "orders")]))
+    settings = {name: it.value for name, it in described.items()}
+    outcome(admin.create_topics([NewTopic("copy", config=settings)]))
+    assert own_settings(admin, "copy") == settings
+
+
+def test_values_are_checked_by_kafkas_types_and_ranges(admin):
+    for settings in (
+        {"cleanup.policy": "compact,shred"},
+        {"compression.gzip.level": "0"},
+        {"compression.type": "brotli"},
+        {"follower.replication.throttled.replicas": "all"},
+        {"max.message.bytes": str(1 << 31)},
+        {"min.cleanable.dirty.ratio": "NaN"},
+        {"min.compaction.lag.ms": "2", "max.compaction.lag.ms": "1"},
+        {"min.insync.replicas": "0"},
+        {"preallocate": "yes"},
+        {"remote.storage.enable": "true"},
+    ):
+        assert refusal(admin.create_topics([NewTopic("orders", config=settings)])) == KafkaError.INVALID_CONFIG
+
+
 def test_the_brokers_settings_can_be_read_but_not_changed(admin):
     settings = outcome(admin.describe_configs([ConfigResource("broker", str(NODE_ID))]))
     assert (settings["num.partitions"].value, settings["num.partitions"].is_read_only) == ("1", True)

@@ -304,3 +304,39 @@ def test_requests_about_partitions_and_the_cluster(weir, wire):
     asking = dict(include_cluster_authorized_operations=True, include_topic_authorized_operations=True)
     assert {it.topics[0].name for it in wire.each("Metadata", topics=None, **asking)[1:]} == {"orders"}
     assert wire.call("Metadata", 0, topics=[]).topics[0].name == "orders"
+
+
+def test_partitions_are_described_a_page_at_a_time(wire):
+    wire.call("CreateTopics", topics=[dict(name="large", num_partitions=3, replication_factor=1)])
+    first = wire.call("DescribeTopicPartitions", topics=[], response_partition_limit=2, cursor=None)
+    cursor = dict(topic_name=first.next_cursor.topic_name, partition_index=first.next_cursor.partition_index)
+    cursor = schema("DescribeTopicPartitionsRequest").fields["cursor"](**cursor)
+    names = [dict(name=name) for name in ("orders", "missing", "large")]
+    second = wire.call("DescribeTopicPartitions", topics=names, response_partition_limit=2, cursor=cursor)
+    pages = [
+        [(it.name, it.error_code, [partition.partition_index for partition in it.partitions]) for it in page.topics]
+        for page in (first, second)
+    ]
+    unknown = errors.UnknownTopicOrPartitionError.errno
+    assert pages == [[("large", 0, [0, 1])], [("large", 0, [2]), ("missing", unknown, []), ("orders", 0, [0])]]
+    assert second.next_cursor is None
+
+
+def test_partitions_neither_move_nor_change_leader(wire):
+    unknown = errors.UnknownTopicOrPartitionError.errno
+    moves = [dict(partition_index=index, replicas=to) for index, to in ((0, [1]), (0, [2]), (0, None), (1, [1]))]
+    refusals = [errors.InvalidReplicationAssignmentError.errno, errors.NoReassignmentInProgressError.errno, unknown]
+    for moved in wire.each("AlterPartitionReassignments", topics=[dict(name="orders", partitions=moves)]):
+        assert [it.error_code for it in moved.responses[0].partitions] == [0, *refusals]
+    assert wire.call("ListPartitionReassignments", topics=None).topics == []
+    for elected in wire.each("ElectLeaders", topic_partitions=[dict(topic="orders", partitions=[0, 1])]):
+        codes = [it.error_code for it in elected.replica_election_results[0].partition_result]
+        assert codes == [errors.ElectionNotNeededError.errno, unknown]
+
+
+def test_what_consoles_ask_about_acls_quotas_and_things_with_settings(wire):
+    anything = dict(resource_type_filter=1, pattern_type_filter=1, operation=1, permission_type=1)
+    assert {it.error_code for it in wire.each("DescribeAcls", **anything)} == {errors.SecurityDisabledError.errno}
+    assert [(it.error_code, it.entries) for it in wire.each("DescribeClientQuotas", components=[])] == [(0, [])] * 2
+    listed = wire.each("ListConfigResources", resource_types=[TOPIC_RESOURCE])
+    assert [[it.resource_name for it in answer.config_resources] for answer in listed] == [[], ["orders"]]

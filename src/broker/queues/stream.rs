@@ -29,8 +29,11 @@ pub enum StreamStart {
 }
 
 impl Broker {
-    /// A stream has one order, so its topic has one partition.
+    /// A stream has one order, so its topic has one partition. Its consumers count on there being no gaps.
     pub(super) fn check_stream_topic(&self, topic: &str) -> Result<(), Refusal> {
+        if self.topic_named(topic).is_some_and(|topic| self.may_have_gaps(topic)) {
+            return Err(Refusal::Precondition(format!("a stream cannot read the compacted topic {topic}")));
+        }
         match self.topic_named(topic).map_or(1, |topic| topic.partitions.len()) {
             1 => Ok(()),
             count => {
@@ -46,8 +49,9 @@ impl Broker {
             let rules = &self.state.queues[&id].live.rules;
             let limits = [("retention.ms", rules.max_age), ("retention.bytes", rules.max_bytes)];
             let limits = limits.map(|(name, limit)| (name, limit.map_or(-1, |limit| limit as i64)));
-            let own =
-                limits.into_iter().chain(rules.segment_bytes.map(|bytes| ("segment.bytes", bytes.max(4096) as i64)));
+            let own = limits
+                .into_iter()
+                .chain(rules.segment_bytes.map(|bytes| ("segment.bytes", bytes.clamp(4096, 1 << 30) as i64)));
             let own: BTreeMap<_, _> = own.map(|(name, value)| (name.to_owned(), value.to_string())).collect();
             self.change(TopicChange::Configured(topic, Settings::try_from(own).expect("the arguments were checked")));
         }

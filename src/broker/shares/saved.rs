@@ -75,6 +75,11 @@ impl SavedShares {
         self.settings.get(id)
     }
 
+    /// The groups that have settings of their own, in no particular order.
+    pub fn configured(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.settings.iter().map(|(id, _)| id)
+    }
+
     pub fn has_room(&self) -> bool {
         self.bytes < SAVED_BYTES_MAX
     }

@@ -163,6 +163,10 @@ impl Broker {
         self.state.shares.settings(id).unwrap_or(ShareSettings::defaults())
     }
 
+    pub fn configured_groups(&self) -> impl Iterator<Item = &str> {
+        self.state.shares.configured().map(|id| &**id)
+    }
+
     /// The group need not exist yet.
     pub fn configure_share_group(&mut self, id: &str, settings: ShareSettings) -> Result<(), ShareError> {
         check_id(id)?;

@@ -1,5 +1,6 @@
 //! The real broker and log, on the failing disk and a clock that the test moves.
 
+mod compaction;
 mod history;
 mod queues;
 mod shares;

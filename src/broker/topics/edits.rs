@@ -47,7 +47,7 @@ impl Settings {
     }
 }
 
-fn items(list: &str) -> BTreeSet<&str> {
+pub(super) fn items(list: &str) -> BTreeSet<&str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
 }
 

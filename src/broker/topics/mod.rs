@@ -1,5 +1,7 @@
 //! Topics: named lists of partitions, with their settings.
 
+mod compaction;
+mod definitions;
 mod edits;
 mod owed;
 mod produce;
@@ -11,18 +13,22 @@ mod watchers;
 
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
+pub(super) use compaction::Compacted;
+#[cfg(test)]
+pub(super) use compaction::Pass;
+pub use definitions::{DEFINITIONS, Definition, PARTITION_BY, ValueKind};
 pub use edits::Edit;
 pub(super) use owed::{Owed, Spans};
 pub use produce::{Placement, ProduceError, Produced};
 pub use producers::ActiveProducer;
 use producers::{Producers, Sequenced};
 use serde::{Deserialize, Serialize};
-pub use settings::{DEFINITIONS, Definition, PARTITION_BY, PartitionBy, Settings, ValueKind};
+pub use settings::{PartitionBy, Settings};
 pub(super) use thinning::Thinned;
 use uuid::Uuid;
 pub(super) use watchers::Watchers;
 
-use super::{Broker, Change, State, exchanges::Target, names};
+use super::{Broker, Change, State, exchanges::Target, names, queues::QueueType};
 pub use crate::config::PARTITIONS_MAX;
 use crate::{
     log::{PartitionId, Stripe},
@@ -100,6 +106,7 @@ pub enum TopicChange {
         partition: PartitionId,
         until: Offset,
     },
+    Compacted(PartitionId, Compacted),
 }
 
 impl From<TopicChange> for Change {
@@ -120,6 +127,8 @@ pub enum TopicError {
     Setting(String),
     #[error("the offset is past the end of the partition")]
     OffsetOutOfRange,
+    #[error("records can be deleted only if the topic's cleanup.policy has `delete`")]
+    OnlyCompacted,
 }
 
 impl State {
@@ -160,9 +169,11 @@ impl State {
             TopicChange::Removed(topic) => {
                 for partition in self.topics.remove(&topic).into_iter().flat_map(|topic| topic.partitions) {
                     self.partitions.remove(&partition);
+                    self.compacted.remove(&partition);
                     self.remove_route_cursors(partition);
                 }
             }
+            TopicChange::Compacted(partition, progress) => self.compacted.insert(partition, progress),
             TopicChange::ProducerIdTaken => self.next.producer += 1,
             TopicChange::Sequenced(partition, batch) => self.partitions.row(&partition).producers.add(batch),
             TopicChange::ProducersExpired { partition, before } => {
@@ -271,17 +282,29 @@ impl Broker {
 
     /// Whether `grow_topic` would succeed.
     pub fn check_growth_of(&self, topic: &Topic, wanted: usize) -> Result<(), TopicError> {
-        match self.state.faces.get(&topic.name) {
-            Some(&Target::Queue(queue)) if self.stream_partition(queue).is_some() => {
-                Err(TopicError::Partitions("the topic is a stream's, and a stream has one partition".into()))
-            }
-            _ => self.check_growth(topic.partitions.len(), wanted),
+        if self.is_a_streams(&topic.name) {
+            return Err(TopicError::Partitions("the topic is a stream's, and a stream has one partition".into()));
         }
+        self.check_growth(topic.partitions.len(), wanted)
+    }
+
+    /// Whether the topic of this name may have these settings.
+    pub fn check_settings(&self, name: &str, settings: &Settings) -> Result<(), TopicError> {
+        if settings.compacts() && self.is_a_streams(name) {
+            return Err(TopicError::Setting("the topic is a stream's, and a stream cannot be compacted".into()));
+        }
+        Ok(())
+    }
+
+    fn is_a_streams(&self, topic: &str) -> bool {
+        let is_stream = |id| self.state.queues[id].kind() == QueueType::Stream;
+        matches!(self.state.faces.get(topic), Some(Target::Queue(queue)) if is_stream(queue))
     }
 
     /// Makes a topic whose retention is a promise.
     pub fn create_topic(&mut self, name: &str, partitions: usize, settings: Settings) -> Result<TopicId, TopicError> {
         self.check_new_topic(name, partitions)?;
+        self.check_settings(name, &settings)?;
         Ok(self.add_topic(Some(name), partitions, settings, History::Promise))
     }
 
@@ -352,6 +375,10 @@ impl Broker {
 
     /// Hides the records before `until` (by default, all) from readers by offset, and returns the new start.
     pub fn delete_records(&mut self, partition: PartitionId, until: Option<Offset>) -> Result<Offset, TopicError> {
+        let effect = self.state.topic_of(partition).map(|topic| &topic.settings.effect);
+        if effect.is_some_and(|effect| effect.compacts && !effect.deletes) {
+            return Err(TopicError::OnlyCompacted);
+        }
         let durable = self.log.bounds(partition).durable;
         let until = Some(until.unwrap_or(durable)).filter(|&until| until <= durable);
         self.log.advance_start(partition, until.ok_or(TopicError::OffsetOutOfRange)?);

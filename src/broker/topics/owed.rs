@@ -18,6 +18,7 @@ pub(in crate::broker) struct Owed {
 }
 
 /// Offsets in order, with no overlap.
+#[derive(Default)]
 pub struct OffsetSet(Vec<Range<Offset>>);
 
 impl Owed {
@@ -102,6 +103,21 @@ impl OffsetSet {
     pub fn overlaps(&self, offsets: Range<Offset>) -> bool {
         let next = self.0.get(self.0.partition_point(|range| range.end <= offsets.start));
         next.is_some_and(|range| range.start < offsets.end)
+    }
+
+    pub fn contains(&self, offset: Offset) -> bool {
+        self.overlaps(offset..offset + 1)
+    }
+
+    /// Where the unbroken run that reaches `end` begins, or `end` if none does.
+    pub fn start_of_run_to(&self, end: Offset) -> Offset {
+        self.0.get(self.0.partition_point(|range| range.end < end)).map_or(end, |range| range.start.min(end))
+    }
+
+    /// Whether it has every offset of `other` that lies in `window`.
+    pub fn covers(&self, other: &Self, window: &Range<Offset>) -> bool {
+        let parts = other.0.iter().map(|range| range.start.max(window.start)..range.end.min(window.end));
+        parts.filter(|part| !part.is_empty()).all(|part| self.start_of_run_to(part.end) <= part.start)
     }
 
     pub fn count(&self) -> u64 {

@@ -21,6 +21,10 @@ use crate::{
 pub enum ProduceError {
     #[error("the batch is larger than the topic's max.message.bytes, which is {limit}")]
     TooLarge { limit: usize },
+    #[error("the topic is compacted, so every record needs a key")]
+    NoKey,
+    #[error("a timestamp is further from now than message.timestamp.before.max.ms or after.max.ms allows")]
+    TimestampOutOfRange,
     #[error("the producer has since taken a newer epoch")]
     StaleEpoch,
     #[error("the producer's next sequence number is {expected}")]
@@ -98,6 +102,12 @@ impl Broker {
         let stamps = effect.stamps_append_time;
         if view.bytes().len() > effect.max_batch_bytes {
             return Err(ProduceError::TooLarge { limit: effect.max_batch_bytes });
+        }
+        if effect.compacts && batch.survey().lacks_a_key {
+            return Err(ProduceError::NoKey);
+        }
+        if !stamps && !effect.allows_timestamps(batch.survey().earliest, view.max_timestamp(), now) {
+            return Err(ProduceError::TimestampOutOfRange);
         }
         if let Some(producer) = producer
             && let Some(earlier) = row.producers.check(producer, count)?

@@ -53,7 +53,7 @@ impl Thin {
         segments.rewrite(
             &self.rewrite,
             |offsets| self.owed.overlaps(offsets),
-            |batch| OpenBatch::stored(batch).retain(|record| self.owed.overlaps(record.offset..record.offset + 1)),
+            |batch| OpenBatch::stored(batch).retain(|record| self.owed.contains(record.offset)),
         )
     }
 }

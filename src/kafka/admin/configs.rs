@@ -12,23 +12,9 @@ use crate::{
     kafka::{Context, NODE_ID, codes::Failure, repeats::distinct},
 };
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
-const GROUP: i8 = 32;
-
-/// The names under which a broker states the defaults for its topics.
-const BROKER_SYNONYMS: &[(&str, &str)] = &[
-    ("cleanup.policy", "log.cleanup.policy"),
-    ("compression.type", "compression.type"),
-    ("flush.messages", "log.flush.interval.messages"),
-    ("max.message.bytes", "message.max.bytes"),
-    ("message.timestamp.type", "log.message.timestamp.type"),
-    ("min.insync.replicas", "min.insync.replicas"),
-    ("retention.bytes", "log.retention.bytes"),
-    ("retention.ms", "log.retention.ms"),
-    ("segment.bytes", "log.segment.bytes"),
-    ("segment.ms", "log.roll.ms"),
-];
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
+pub const GROUP: i8 = 32;
 
 pub enum Resource<'a> {
     Group(&'a ShareSettings),
@@ -73,13 +59,12 @@ pub fn resource<'a>(broker: &'a Broker, resource_type: i8, name: &str) -> Result
 pub fn topic_entries(settings: &Settings) -> impl Iterator<Item = Entry> {
     DEFINITIONS.iter().map(|definition| {
         let own = settings.own().get(definition.name);
-        let synonym = BROKER_SYNONYMS.iter().find(|(name, _)| *name == definition.name);
         Entry {
             name: definition.name,
             kind: definition.kind,
             value: own.map_or(definition.default, String::as_str).to_owned(),
             source: if own.is_some() { Source::Topic } else { Source::Default },
-            default: (synonym.map_or(definition.name, |(_, synonym)| synonym), definition.default.to_owned()),
+            default: (definition.broker_name, definition.default.to_owned()),
             takes: Some(definition.takes),
         }
     })
@@ -114,6 +99,7 @@ pub fn broker_entries(context: &Context) -> Vec<Entry> {
         ("group.max.session.timeout.ms", Int, limits::SESSION_TIMEOUTS.end().as_millis().to_string()),
         ("group.max.size", Int, limits::MEMBERS_MAX.to_string()),
         ("group.min.session.timeout.ms", Int, limits::SESSION_TIMEOUTS.start().as_millis().to_string()),
+        ("log.cleaner.enable", Boolean, true.to_string()),
         ("log.dirs", Text, context.data_dir.to_string()),
         ("node.id", Int, NODE_ID.to_string()),
         ("num.partitions", Int, DEFAULT_PARTITIONS.to_string()),
@@ -161,6 +147,7 @@ impl Alteration<'_> {
         };
         let base = if self.replaces_all { &Settings::default() } else { &topic.settings };
         let settings = base.edited(self.edits)?;
+        broker.check_settings(self.name, &settings)?;
         if !self.is_trial {
             broker.configure_topic(topic.id, settings);
         }

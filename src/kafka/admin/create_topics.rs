@@ -46,6 +46,7 @@ fn create(broker: &mut Broker, asked: &CreatableTopic, is_trial: bool) -> Result
         asked.configs.iter().map(|it| Some((&*it.name, Edit::Set(it.value.as_ref()?)))).collect();
     let edits = edits.ok_or_else(|| Failure::new(ResponseError::InvalidConfig, "a setting's value cannot be null"))?;
     let settings = Settings::default().edited(edits)?;
+    broker.check_settings(&asked.name, &settings)?;
     let configs = topic_entries(&settings).map(|entry| {
         CreatableTopicConfigs::default()
             .with_name(entry.name.into())

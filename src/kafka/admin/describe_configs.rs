@@ -73,6 +73,7 @@ fn type_number(kind: ValueKind) -> i8 {
         ValueKind::Text => 2,
         ValueKind::Int => 3,
         ValueKind::Long => 5,
+        ValueKind::Double => 6,
         ValueKind::List => 7,
     }
 }
