@@ -13,6 +13,7 @@ use super::{
 use crate::{
     broker::{
         Broker,
+        arguments::Arguments,
         names::Name,
         queues::{ConsumerTerms, Got, Outcome, QueueId, QueueSpec, StreamStart, read_age},
     },
@@ -49,11 +50,8 @@ impl Session {
         if self.channel(number).consumers.contains_key(&tag) {
             return Err(Code::NotAllowed.because(format!("attempt to reuse consumer tag '{}'", Value::Text(&tag))));
         }
-        let priority = match consume.arguments.get("x-priority") {
-            None => 0,
-            Some(Value::Integer(priority)) => priority,
-            Some(_) => return Err(Code::PreconditionFailed.because("invalid arg 'x-priority': it must be an integer")),
-        };
+        let arguments = Arguments { subject: &Name::queue(&self.terms.vhost, consume.queue), table: consume.arguments };
+        let priority = arguments.integer("x-priority")?.unwrap_or(0);
         let (prefetch, takes_replies) = (self.channel(number).prefetch, consume.queue == REPLY_TO);
         let terms = ConsumerTerms {
             channel: number,

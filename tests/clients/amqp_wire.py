@@ -46,9 +46,10 @@ class Wire:
         return self._reader.read()
 
     def receive(self):
-        """The next frame, or `None` if the broker has hung up."""
+        """The next frame that is not a heartbeat."""
         prefix = self._reader.read(7)
-        return frame.decode_frame(prefix + self._reader.read(int.from_bytes(prefix[3:]) + 1))[1]
+        _, received = frame.decode_frame(prefix + self._reader.read(int.from_bytes(prefix[3:]) + 1))
+        return self.receive() if isinstance(received, frame.Heartbeat) else received
 
     def call(self, channel, request):
         self.send(method(channel, request))

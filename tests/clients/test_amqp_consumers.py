@@ -64,6 +64,12 @@ def test_a_consumer_of_lower_priority_gets_what_the_other_has_no_room_for(channe
     assert (bodies(high.wait_for(2)), bodies(low.wait_for(1))) == (["a", "b"], ["c"])
 
 
+def test_a_priority_must_be_an_integer(channel):
+    declare(channel, "work")
+    with refused(406, "invalid arg 'x-priority' for queue 'work' in vhost '/': \"expected integer, got longstr\""):
+        Consumer(channel, "work", arguments={"x-priority": "high"})
+
+
 @each_queue_type
 def test_the_next_consumer_takes_over_from_the_single_active_one(weir, channel, kind):
     declare(channel, "work", kind | SINGLE)

@@ -1,6 +1,7 @@
 """Times to live, limits, priorities and dead letters. The expected values are those of RabbitMQ 4.2."""
 
 import pytest
+from pika import spec
 
 from amqp_client import (
     QUORUM,
@@ -16,6 +17,7 @@ from amqp_client import (
     send,
     take,
 )
+from amqp_wire import Wire, method
 from rig import until
 
 
@@ -50,12 +52,15 @@ def test_a_ttl_of_zero_lets_through_only_what_a_consumer_waits_for(channel):
 
 
 def test_a_queue_expires_only_while_unused(weir, channel):
-    declare(channel, "used", {"x-expires": 1000})
-    Consumer(channel, "used")
-    declare(channel, "unused", {"x-expires": 1000})
-    # Asking through AMQP would count as a use.
-    until(lambda: weir.metric("weir_queue_ready_messages", queue="unused") is None)
-    assert declare(channel, "used", passive=True).consumer_count == 1
+    used = spec.Queue.Declare(queue="used", arguments={"x-expires": 300}, nowait=True)
+    with Wire(weir) as wire:
+        # In one write, so that the queue has no time to expire before its consumer comes.
+        wire.open().send(method(1, used), method(1, spec.Basic.Consume(queue="used")))
+        assert wire.receive().method.NAME == "Basic.ConsumeOk"
+        declare(channel, "unused", {"x-expires": 300})
+        # Asking through AMQP would count as a use.
+        until(lambda: weir.metric("weir_queue_ready_messages", queue="unused") is None)
+        assert declare(channel, "used", passive=True).consumer_count == 1
     with refused(404):
         ready(channel, "unused")
 

@@ -1,6 +1,9 @@
 """What AMQP clients were promised still holds after the daemon is stopped or killed."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+from pika.exceptions import AMQPConnectionError
 
 from amqp_client import (
     QUORUM,
@@ -19,6 +22,20 @@ from amqp_client import (
     take,
 )
 from rig import until
+
+
+@pytest.fixture
+def interrupt(interrupt, channel):
+    """Keeps `channel` listening meanwhile, or a stop would wait out the time that a client has to answer its close."""
+
+    def while_listening(weir):
+        with ThreadPoolExecutor() as pool:
+            restarted = pool.submit(interrupt, weir)
+            with pytest.raises(AMQPConnectionError):
+                until(channel.connection.process_data_events)
+            restarted.result()
+
+    return while_listening
 
 
 def make_durable(channel):
@@ -97,12 +114,16 @@ def test_a_queue_keeps_its_limits_and_priorities(weir, channel, interrupt):
     assert bodies(take(channel, "work", 3)) == ["high", "middle", "low"]
 
 
-@pytest.mark.parametrize("argument", ["x-message-ttl", "x-expires"])
-def test_times_run_on(weir, channel, interrupt, argument):
-    declare(channel, "work", {argument: 500})
+def test_messages_and_queues_still_expire(weir, channel, interrupt):
+    declare_with_dead_letters(channel, "work", {"x-message-ttl": 500})
+    declare(channel, "unused", {"x-expires": 500})
     send(channel, "work", "a")
     interrupt(weir)
-    until(lambda: not weir.metric("weir_queue_ready_messages", queue="work"))
+    channel = connect(weir)
+    assert bodies(take(channel, "dead", 1)) == ["a"]
+    until(lambda: weir.metric("weir_queue_ready_messages", queue="unused") is None)
+    with refused(404):
+        ready(channel, "unused")
 
 
 def test_dead_letters_keep_their_story(weir, channel, interrupt):
@@ -130,8 +151,8 @@ def test_a_delivery_count_goes_on_toward_its_limit(weir, channel, interrupt):
     assert get(channel, "dead").headers["x-first-death-reason"] == "delivery_limit"
 
 
-def test_a_transaction_stays_only_if_it_was_committed(weir, interrupt):
-    channel = connect(weir)
+def test_a_transaction_stays_only_if_it_was_committed(weir, channel, interrupt):
+    channel = channel.connection.channel()
     declare(channel, "work")
     channel.tx_select()
     send(channel, "work", ["committed"])
