@@ -45,7 +45,7 @@ const TICK_MAX: Duration = Duration::from_secs(5);
 /// With this much unsent, no more deliveries are collected.
 const DELIVERIES_UNSENT_MAX: usize = 256 << 10;
 /// With this much unsent, no more frames are read. It is far above the other, so that acks get in past deliveries.
-const UNSENT_MAX: usize = 128 << 20;
+const UNSENT_MAX: usize = 160 << 20;
 
 /// All that is known of an open connection, but its socket.
 pub struct Session {
@@ -81,9 +81,15 @@ enum Pause {
     Output,
 }
 
-pub async fn serve(stream: TcpStream, peer: SocketAddr, shard: Arc<Shard>, draining: CancellationToken) {
+pub async fn serve(
+    stream: TcpStream,
+    peer: SocketAddr,
+    shard: Arc<Shard>,
+    body_max: usize,
+    draining: CancellationToken,
+) {
     let mut wire = Wire { stream, incoming: Incoming::default(), outgoing: Outgoing::default() };
-    let end = match draining.run_until_cancelled(timeout(HANDSHAKE_TIME, wire.handshake(&shard))).await {
+    let end = match draining.run_until_cancelled(timeout(HANDSHAKE_TIME, wire.handshake(&shard, body_max))).await {
         None => return,
         Some(Err(_)) => End::Lost(io::Error::new(io::ErrorKind::TimedOut, "the handshake took too long")),
         Some(Ok(Err(end))) => end,

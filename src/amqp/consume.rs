@@ -68,6 +68,9 @@ impl Session {
             true => self.open_for_replies(&mut broker, number, consume.no_ack)?,
             false => self.find_queue(&broker, number, consume.queue)?,
         };
+        if terms.stream_from.is_none() && consume.arguments.get("x-stream-offset").is_some() {
+            return Err(Code::PreconditionFailed.because("invalid arg 'x-stream-offset': the queue is not a stream"));
+        }
         let id = broker.consume(self.id, queue, terms)?;
         let timeout = self.before_reading(&mut broker, queue);
         if !consume.no_wait {

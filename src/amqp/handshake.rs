@@ -42,6 +42,7 @@ pub struct Terms {
     pub vhost: Arc<str>,
     pub channel_max: u16,
     pub frame_max: usize,
+    pub body_max: usize,
     pub heartbeat: Option<Duration>,
     pub hears_cancels: bool,
     pub hears_blocked: bool,
@@ -120,7 +121,7 @@ impl Wire {
         Err(lost(why))
     }
 
-    pub async fn handshake(&mut self, shard: &Shard) -> Result<Terms, End> {
+    pub async fn handshake(&mut self, shard: &Shard, body_max: usize) -> Result<Terms, End> {
         self.agree_on_protocol().await?;
         let properties = server_properties();
         Reply::Start { properties: properties.view(), mechanisms: "PLAIN AMQPLAIN" }.put(&mut self.outgoing.buffer, 0);
@@ -162,7 +163,16 @@ impl Wire {
         }
         Reply::OpenOk.put(&mut self.outgoing.buffer, 0);
         let heartbeat = (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into()));
-        Ok(Terms { user, vhost, channel_max, frame_max: frame_max as usize, heartbeat, hears_cancels, hears_blocked })
+        Ok(Terms {
+            user,
+            vhost,
+            channel_max,
+            frame_max: frame_max as usize,
+            body_max,
+            heartbeat,
+            hears_cancels,
+            hears_blocked,
+        })
     }
 }
 

@@ -21,8 +21,9 @@ use tokio::net::TcpListener;
 
 use crate::{broker::Shard, net::Gate};
 
-pub async fn serve(listener: TcpListener, shard: Arc<Shard>, gate: Gate) {
-    let connect = |stream, peer| connection::serve(stream, peer, shard.clone(), gate.draining.child_token());
+pub async fn serve(listener: TcpListener, shard: Arc<Shard>, max_message_size: usize, gate: Gate) {
+    let connect =
+        |stream, peer| connection::serve(stream, peer, shard.clone(), max_message_size, gate.draining.child_token());
     gate.accept("amqp", listener, connect).await;
 }
 

@@ -28,9 +28,8 @@ use crate::{
     },
 };
 
-const BODY_BYTES_MAX: usize = 64 << 20;
 /// The most that one connection may have in bodies that are not yet whole.
-const PARTIAL_BYTES_MAX: usize = 4 * BODY_BYTES_MAX;
+const PARTIAL_BYTES_MAX: usize = 256 << 20;
 const BATCH_BYTES: usize = 128 << 10;
 
 /// Where publishes go. Those that agree in this share a batch.
@@ -126,7 +125,7 @@ impl Publishing {
 
     /// Returns the size of the body to come.
     #[inline]
-    fn take_header(&mut self, payload: &[u8], user: &str) -> Result<usize, Fault> {
+    fn take_header(&mut self, payload: &[u8], terms: &Terms) -> Result<usize, Fault> {
         let mut from = Reader(payload);
         let (class, _weight, size) = (from.u16()?, from.u16()?, from.u64()?);
         if class != BASIC_CLASS {
@@ -134,13 +133,13 @@ impl Publishing {
                 Code::UnexpectedFrame.because(format!("expected content header for class 60, got one for {class}"))
             );
         }
-        if size > BODY_BYTES_MAX as u64 {
-            let why = format!("message size {size} is larger than configured max size {BODY_BYTES_MAX}");
+        if size > terms.body_max as u64 {
+            let why = format!("message size {size} is larger than configured max size {}", terms.body_max);
             return Err(Code::PreconditionFailed.because(why));
         }
         if self.properties != from.0 || from.is_empty() {
             self.properties.clear();
-            self.read_properties(from.0, user)?;
+            self.read_properties(from.0, &terms.user)?;
             self.properties.extend_from_slice(from.0);
         }
         Ok(size as usize)
@@ -210,8 +209,7 @@ impl Gathered {
             (Stage::AwaitingHeader, false) => return unexpected("expected content header, got a body instead"),
             (Stage::AwaitingBody { .. }, true) => return unexpected("expected content body, got a header instead"),
             (Stage::AwaitingHeader, true) => {
-                let size =
-                    message.take_header(frame.payload, &terms.user).map_err(|fault| fault.blaming(BASIC_PUBLISH))?;
+                let size = message.take_header(frame.payload, terms).map_err(|fault| fault.blaming(BASIC_PUBLISH))?;
                 if size > 0 {
                     message.stage = Stage::AwaitingBody { size };
                     return Ok(());

@@ -39,10 +39,6 @@ fn unless_absent<T>(found: Result<T, Refusal>) -> Result<Option<T>, Refusal> {
     found.map(Some).or_else(|refusal| if matches!(refusal, Refusal::NotFound(_)) { Ok(None) } else { Err(refusal) })
 }
 
-fn lasts(broker: &Broker, queue: QueueId) -> Lasting {
-    broker.queue(queue).is_some_and(|queue| queue.spec.lasts())
-}
-
 impl Session {
     pub async fn change_topology(
         &mut self,
@@ -120,18 +116,18 @@ impl Session {
                 self.channel(number).last_queue = Some(name.clone());
                 (
                     Done::Queue { name, messages: broker.depth(id), consumers: queue.consumer_count() },
-                    !flags.passive && lasts(broker, id),
+                    !flags.passive && broker.lasts(Target::Queue(id)),
                 )
             }
             Topology::PurgeQueue { name } => {
                 let queue = self.find_queue(broker, number, name)?;
-                (Done::Counted(broker.purge_queue(queue)?), lasts(broker, queue))
+                (Done::Counted(broker.purge_queue(queue)?), broker.lasts(Target::Queue(queue)))
             }
             Topology::DeleteQueue { name, if_unused, if_empty } => {
                 match unless_absent(broker.find_queue(vhost, self.queue_name(number, &name)?, Some(self.id)))? {
                     None => (Done::Counted(0), true),
                     Some(queue) => {
-                        let lasting = lasts(broker, queue);
+                        let lasting = broker.lasts(Target::Queue(queue));
                         (Done::Counted(broker.delete_queue(queue, if_unused, if_empty)?), lasting)
                     }
                 }
@@ -199,7 +195,7 @@ impl Session {
         let source = broker.find_exchange(vhost, &link.source)?;
         let (target, lasting) = if link.to_queue {
             let queue = broker.find_queue(vhost, &link.destination, Some(self.id))?;
-            (Target::Queue(queue), lasts(broker, queue))
+            (Target::Queue(queue), broker.lasts(Target::Queue(queue)))
         } else {
             (Target::Exchange(broker.find_exchange(vhost, &link.destination)?), true)
         };

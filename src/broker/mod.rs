@@ -68,6 +68,7 @@ pub struct Broker {
     alarm: (Instant, Bell),
     /// To be rung once the lock is released.
     ringing: Vec<Bell>,
+    changes_last: bool,
     awaiting_commit: VecDeque<(CommitId, Bell)>,
     watchers: topics::Watchers,
     thinned: topics::Thinned,
@@ -86,6 +87,7 @@ impl Broker {
             space,
             next_sweep: now.instant,
             alarm: (now.instant, Bell::default()),
+            changes_last: true,
             ringing: Vec::new(),
             awaiting_commit: VecDeque::new(),
             watchers: topics::Watchers::default(),
@@ -121,8 +123,16 @@ impl Broker {
     /// The one way in which lasting state changes.
     fn change(&mut self, change: impl Into<Change>) {
         let change = change.into();
-        self.log.journal(&change);
+        self.log.journal(&change, self.changes_last);
         self.state.apply(change);
+    }
+
+    /// Runs a command about one thing. Unless that `lasts` through a restart, its changes take no sync.
+    fn changing<T>(&mut self, lasts: bool, command: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.changes_last, lasts);
+        let result = command(self);
+        self.changes_last = outer;
+        result
     }
 
     /// Asks for a commit of all that has been decided so far, and for `bell` to ring when that is durable.

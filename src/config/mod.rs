@@ -16,6 +16,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use bytesize::ByteSize;
 pub use destination::{AwsAddress, Destination};
 pub use error::{ConfigError, Fault};
 pub use listeners::{Advertised, KafkaListener, Listener, Listeners};
@@ -32,6 +33,8 @@ pub struct Config {
     pub allow_anonymous: bool,
     /// AMQP virtual hosts to make, beside `/`.
     pub vhosts: Vec<String>,
+    /// The largest body that an AMQP client may publish, in bytes.
+    pub max_message_size: usize,
     pub topics: BTreeMap<String, TopicConfig>,
     pub routes: BTreeMap<String, RouteConfig>,
 }
@@ -43,6 +46,7 @@ impl Default for Config {
             listeners: Listeners::default(),
             allow_anonymous: false,
             vhosts: Vec::new(),
+            max_message_size: 16 << 20,
             topics: BTreeMap::new(),
             routes: BTreeMap::new(),
         }
@@ -61,8 +65,8 @@ impl Config {
 
     fn parse(text: &str, environment: Environment<'_>) -> Result<Self, Fault> {
         let root = Setting::root(yaml::parse(text)?, environment)?;
-        let [data_dir, listeners, allow_anonymous, vhosts, topics, routes] = root.fields(
-            ["data_dir", "listeners", "allow_anonymous", "vhosts", "topics", "routes"],
+        let [data_dir, listeners, allow_anonymous, vhosts, max_message_size, topics, routes] = root.fields(
+            ["data_dir", "listeners", "allow_anonymous", "vhosts", "max_message_size", "topics", "routes"],
             &["sources", "users", "cluster"],
         )?;
 
@@ -81,6 +85,12 @@ impl Config {
             let names = setting.one_or_more("a virtual host's name, or a list of them")?.iter();
             config.vhosts =
                 names.map(|vhost| vhost.parse("a name of 1 to 255 bytes", name)).collect::<Result<_, _>>()?;
+        }
+        if let Some(setting) = max_message_size {
+            let size = |text: &str| {
+                Some(text.parse::<ByteSize>().ok()?.0 as usize).filter(|size| (1..=128 << 20).contains(size))
+            };
+            config.max_message_size = setting.parse("a size of at most 128MiB", size)?;
         }
         if let Some(setting) = topics {
             config.topics = topics::read(setting)?;

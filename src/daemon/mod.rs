@@ -26,7 +26,7 @@ use crate::{
     admin, amqp,
     bridge::Routes,
     broker::{Committer, Shard, ShardMetrics},
-    config::Config,
+    config::{Config, Listeners},
     kafka,
     log::{self, disk::RealDisk},
     net::Gate,
@@ -94,7 +94,15 @@ async fn run(options: &Options, config: Config) -> Result<()> {
             data_dir,
             gate.clone(),
         ));
-        listeners.spawn(amqp::serve(listen("amqp", addresses.amqp.bind)?, shard.clone(), gate.clone()));
+        listeners.spawn(amqp::serve(
+            listen("amqp", addresses.amqp.bind)?,
+            shard.clone(),
+            config.max_message_size,
+            gate.clone(),
+        ));
+        if addresses.aws != Listeners::default().aws {
+            tracing::warn!("nothing listens on listeners.aws: this version does not serve the SQS and SNS APIs");
+        }
         status.shard.get_or_init(|| shard.clone());
         status.sources.get_or_init(|| vec![Box::new(ShardMetrics(shard.clone()))]);
         tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = %config.data_dir.display(), "ready");
@@ -127,8 +135,9 @@ async fn run(options: &Options, config: Config) -> Result<()> {
 async fn reload(options: &Options, running: &Config, shard: &Shard, routes: &mut Routes) -> Result<()> {
     let config = options.load()?;
     anyhow::ensure!(
-        (&config.data_dir, &config.listeners) == (&running.data_dir, &running.listeners),
-        "`data_dir` and `listeners` change only at a restart"
+        (&config.data_dir, &config.listeners, config.max_message_size)
+            == (&running.data_dir, &running.listeners, running.max_message_size),
+        "`data_dir`, `listeners` and `max_message_size` change only at a restart"
     );
     apply(&config, shard, routes).await
 }

@@ -26,6 +26,8 @@ pub(super) struct Group {
     pub removals: Vec<Removal>,
     /// Batches that have left memory, to be freed outside the lock.
     pub evicted: Vec<Bytes>,
+    /// Whether any of the broker's changes must outlast a restart.
+    has_lasting_changes: bool,
     /// Whether somebody is waiting. Otherwise the group waits for the next `tick`.
     pub urgent: bool,
     /// Whether the commit before holds anything, with no later frame to say that it is whole.
@@ -38,7 +40,7 @@ impl Group {
     }
 
     fn is_empty(&self) -> bool {
-        self.appended_to.is_empty() && self.content.entries.is_empty() && self.content.changes.is_empty()
+        self.appended_to.is_empty() && self.content.entries.is_empty() && !self.has_lasting_changes
     }
 }
 
@@ -114,10 +116,12 @@ pub enum Finished {
 }
 
 impl Log {
-    /// Adds one of the broker's changes to the next commit, without hurrying that commit.
+    /// Adds one of the broker's changes to the next commit, without hurrying that commit. One that is not `lasting`
+    /// would be undone by a restart anyway: it keeps its place among the others, but calls for no commit by itself.
     #[inline]
-    pub fn journal(&mut self, change: &impl Serialize) {
+    pub fn journal(&mut self, change: &impl Serialize, lasting: bool) {
         encode(change, &mut self.group.content.changes);
+        self.group.has_lasting_changes |= lasting;
         self.group.urgent |= self.group.content.changes.len() >= self.limits.flush;
     }
 

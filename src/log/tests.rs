@@ -74,7 +74,7 @@ impl Rig {
         let mut builder = BatchBuilder::default();
         builder.push(self.now, None, Some(&vec![self.now as u8; size]), Headers::default());
         self.open.log.append(id(partition), builder.finish().unwrap(), self.now, ROLL);
-        self.open.log.journal(&partition);
+        self.open.log.journal(&partition, true);
         self.open.state.replay(&[partition as u8]).unwrap();
         self.appended[partition as usize].push((self.now, size));
     }

@@ -50,6 +50,14 @@ impl State {
 }
 
 impl Broker {
+    /// Whether it outlasts a restart, and with it the bindings to it.
+    pub fn lasts(&self, target: Target) -> bool {
+        match target {
+            Target::Queue(id) => self.state.queues[&id].spec.lasts(),
+            Target::Exchange(id) => self.state.exchanges[&id].spec.durable,
+        }
+    }
+
     /// Binding twice makes one binding. A queue that was declared with `x-start` begins to be refilled.
     pub fn bind(&mut self, binding: Binding) -> Result<Option<Refilled>, Refusal> {
         let kind = self.state.exchanges[&binding.source].spec.kind;
@@ -58,13 +66,13 @@ impl Broker {
             return Ok(None);
         }
         let binding = Arc::new(binding);
-        self.change(ExchangeChange::Bound(binding.clone()));
+        self.changing(self.lasts(binding.target), |broker| broker.change(ExchangeChange::Bound(binding.clone())));
         Ok(self.refill_for(&binding))
     }
 
     pub fn unbind(&mut self, binding: Binding) {
         if self.state.bindings.get(&binding).is_some() {
-            self.remove_bindings(vec![binding.into()]);
+            self.changing(self.lasts(binding.target), |broker| broker.remove_bindings(vec![binding.into()]));
         }
     }
 

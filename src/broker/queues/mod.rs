@@ -124,7 +124,7 @@ impl Broker {
                 if spec.kind()? == QueueType::Stream {
                     self.check_stream_topic(&spec.name.topic())?;
                 }
-                self.add_queue(spec, session)
+                self.changing(spec.lasts(), |broker| broker.add_queue(spec, session))
             }
             found => {
                 let id = found?;
@@ -199,6 +199,10 @@ impl Broker {
     }
 
     fn remove_queue(&mut self, id: QueueId) {
+        self.changing(self.state.queues[&id].spec.lasts(), |broker| broker.dismantle(id));
+    }
+
+    fn dismantle(&mut self, id: QueueId) {
         self.dismiss_readers(id);
         self.remove_bindings_to(Target::Queue(id));
         if let Some(topic) = self.gift_of(id) {
