@@ -30,7 +30,7 @@ use crate::{
 
 /// The most that one connection may have in bodies that are not yet whole.
 const PARTIAL_BYTES_MAX: usize = 256 << 20;
-const BATCH_BYTES: usize = 128 << 10;
+const BATCH_BYTES: usize = 60 << 10;
 
 /// Where publishes go. Those that agree in this share a batch.
 #[derive(Clone, Default, PartialEq)]

@@ -47,6 +47,8 @@ enum Table {
 pub struct NextIds {
     pub topic: u64,
     pub stripe: u64,
+    /// The last partition in the stripe that small topics are joining.
+    pub small: Option<PartitionId>,
     pub producer: i64,
     pub exchange: u64,
     pub queue: u64,

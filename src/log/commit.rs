@@ -230,11 +230,13 @@ impl Log {
     }
 
     fn take_image(&mut self, save: impl FnOnce(&mut Image)) -> Image {
-        let (mut image, mut awaited) = (Image::default(), HashMap::default());
+        let (mut image, mut awaited, mut room) = (Image::default(), HashMap::default(), self.limits.carried_max);
         self.partitions.drain_changes(|&id, partition| {
             let saved = partition.map(|partition| {
-                let carry = partition.writing.is_empty() && partition.unplanned <= self.limits.carried;
-                if !carry {
+                let carry = partition.writing.is_empty() && partition.unplanned <= self.limits.carried.min(room);
+                if carry {
+                    room -= partition.unplanned;
+                } else {
                     awaited.insert(id, partition.end);
                 }
                 partition.save(carry)

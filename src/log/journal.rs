@@ -182,6 +182,7 @@ impl Scanner {
         }
         self.window = self.files[file].read_at(position, length.max(READ_BYTES)).at(FILES[file])?.into();
         self.window_at = (file, position);
+        self.files[file].read_ahead(position + self.window.len() as u64, 4 * READ_BYTES as u64);
         Ok(self.window.slice(..length.min(self.window.len())))
     }
 }

@@ -88,6 +88,8 @@ pub struct Limits {
     pub tail_cache: usize,
     /// A checkpoint carries up to this much of a partition, so that a quiet one costs no file and no sync.
     pub carried: usize,
+    /// The most that one checkpoint carries in all.
+    pub carried_max: usize,
     /// How far the journal grows between checkpoints.
     pub journal: u64,
 }
@@ -97,7 +99,7 @@ impl Default for Limits {
         Self {
             large_append: 128 << 10,
             large_appends_max: 4,
-            chunk: 256 << 10,
+            chunk: 64 << 10,
             flush: 3 << 20,
             flushes_max: 4,
             pending: 40 << 20,
@@ -105,7 +107,8 @@ impl Default for Limits {
             commit_max: 16 << 20,
             tail_cache: 16 << 20,
             carried: 16 << 10,
-            journal: 256 << 20,
+            carried_max: 4 << 20,
+            journal: 96 << 20,
         }
     }
 }

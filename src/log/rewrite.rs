@@ -15,7 +15,7 @@ use super::{
 use crate::record::{Batch, Offset, Timestamp, split_batches};
 
 /// How much is gathered before it is written and synced.
-const WRITE_CHUNKS: usize = 12;
+const WRITE_CHUNKS: usize = 32;
 
 /// Neighbouring segments of one partition, on their way into one new file.
 #[derive(Clone, Debug)]

@@ -22,7 +22,7 @@ pub const FOLDER: &str = "segments";
 const CACHE_BYTES: u64 = 16 << 20;
 /// Chunks are gathered into writes of about this size.
 const WRITE_BYTES: u64 = 3 << 20;
-const READ_AHEAD_CHUNKS: usize = 8;
+const READ_AHEAD_CHUNKS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SegmentFile {
@@ -143,10 +143,14 @@ impl Segments {
                 self.load_chunk(&source, query.partition, chunk)
             })
         })?;
-        // The kernel's own guess would fetch the chunks of the stripe's other partitions.
-        let ahead = &chunks[chunks.partition_point(|chunk| chunk.base < found.next)..];
-        for chunk in ahead.iter().take(if has_read_the_disk { READ_AHEAD_CHUNKS } else { 0 }) {
-            source.handle.read_ahead(chunk.position, chunk.length);
+        // Every so many chunks, and only of this partition: the kernel's own guess would fetch the whole stripe.
+        let [from, to] =
+            [query.offsets.start, found.next].map(|offset| chunks.partition_point(|chunk| chunk.end <= offset));
+        if has_read_the_disk && from / READ_AHEAD_CHUNKS < to / READ_AHEAD_CHUNKS {
+            let ahead = &chunks[to..chunks.len().min(to + 2 * READ_AHEAD_CHUNKS)];
+            for stretch in ahead.chunk_by(|left, right| left.end_position() == right.position) {
+                source.handle.read_ahead(stretch[0].position, stretch.iter().map(|chunk| chunk.length).sum());
+            }
         }
         Ok(found)
     }

@@ -1,4 +1,4 @@
-//! Stripes: up to 16 partitions of one topic that fill the same segment file, so that a commit syncs one file for all.
+//! Stripes: up to 16 partitions that fill the same segment file, so that a commit syncs one file for all.
 
 use super::{
     PartitionId, Roll, frame,

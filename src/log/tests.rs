@@ -26,6 +26,7 @@ impl Limits {
         commit_max: 1 << 20,
         tail_cache: 8000,
         carried: 1500,
+        carried_max: 2000,
         journal: 60_000,
     };
 }

@@ -7,7 +7,7 @@ use super::{
     wire::{Malformed, Reader},
 };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Record<'a> {
     pub offset: Offset,
     pub timestamp: Timestamp,

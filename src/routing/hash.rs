@@ -71,8 +71,7 @@ impl<T: Copy + PartialEq + Into<u64>> HashRing<T> {
 
 #[test]
 fn shares_follow_the_weights_and_a_new_target_takes_only_its_own() {
-    let (offset, headers) = Default::default();
-    let record = Record { offset, timestamp: 0, key: None, value: None, headers, native: false };
+    let record = Record::default();
     let deal = |ring: &HashRing<u64>| -> Vec<u64> {
         (0..8000).map(|key| *ring.choose(key.to_string().as_bytes(), &record).unwrap()).collect()
     };

@@ -10,15 +10,18 @@ use crate::{
     broker::{
         Broker, State,
         errands::{Fetched, Job, Kind},
-        queues::{Enqueuer, PAGE_RUNS, Run, TTL_MILLIS_MAX, read_page, spans_of},
+        queues::{Enqueuer, Run, TTL_MILLIS_MAX, read_page, spans_of},
         topics::{Owed, PAGES, Spans},
     },
     log::Query,
     record::{Offset, OpenBatch, Record, Timestamp},
 };
 
+const PAGE_MESSAGES: usize = if cfg!(test) { 4 } else { 512 };
+/// How many are routed while the lock is held once.
+const RELEASED_AT_ONCE: usize = 1024;
 /// With this many in memory, they are sorted into pages.
-const RECENT_MAX: usize = 16 * PAGE_RUNS;
+const RECENT_MAX: usize = 32 * PAGE_MESSAGES;
 /// Messages that fall due together seldom lie together, so little is read beyond the one that is needed.
 const READ_BYTES: usize = 32 << 10;
 
@@ -28,9 +31,18 @@ pub struct Turn(Timestamp, u64);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Waiting {
-    exchange: ExchangeId,
-    copies: Option<Arc<[Bytes]>>,
+    address: Address,
     run: Run,
+}
+
+/// With this most messages can be routed without reading their records, which lie in another order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Address {
+    exchange: ExchangeId,
+    /// `None` if it is too long to be worth a second copy.
+    key: Option<Bytes>,
+    copies: Option<Arc<[Bytes]>>,
+    priority: Option<u8>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -68,7 +80,7 @@ pub enum ScheduleChange {
 }
 
 /// What a page's key holds of each message. Its value holds the runs, as a queue's page does.
-type Particulars = (Turn, ExchangeId, Option<Arc<[Bytes]>>);
+type Particulars = (Turn, Address);
 
 enum Next<'a> {
     Message(Turn, &'a Waiting),
@@ -95,9 +107,9 @@ impl Schedule {
             }
             ScheduleChange::PagedOut(first_page) => {
                 let recent: Vec<_> = std::mem::take(&mut self.recent).into_iter().collect();
-                for (place, page) in (0..).zip(recent.chunks(PAGE_RUNS)) {
+                for (place, page) in (0..).zip(recent.chunks(PAGE_MESSAGES)) {
                     let (first, last) = (page[0].0, page[page.len() - 1].0);
-                    let spans = spans_of(Spans::new(), page.iter().map(|(_, waiting)| &waiting.run));
+                    let spans = spans_of(Spans::new(), page.iter().map(|(_, waiting)| waiting.run.clone()));
                     self.pages.insert(last, Page { offset: first_page + place, first, spans });
                     self.unloaded.insert(first, last);
                 }
@@ -138,7 +150,7 @@ impl Schedule {
 
     pub(in crate::broker) fn add_owed(&self, owed: &mut Owed) {
         self.recent.values().for_each(|waiting| owed.add(waiting.run.partition, waiting.run.offsets()));
-        self.pages.values().for_each(|page| owed.add_page(page.offset, PAGE_RUNS as u64, &page.spans, true));
+        self.pages.values().for_each(|page| owed.add_page(page.offset, PAGE_MESSAGES as u64, &page.spans, true));
     }
 }
 
@@ -158,16 +170,17 @@ impl Broker {
         envelope: &Envelope,
     ) {
         let due = self.now.wall + delay_of(record).unwrap_or(0);
-        let waiting = Waiting { exchange, copies: envelope.copies.clone(), run };
+        let key = Some(run.routing_key(record)).filter(|key| key.len() <= 255).map(Bytes::copy_from_slice);
+        let address = Address { exchange, key, copies: envelope.copies.clone(), priority: envelope.priority };
+        let waiting = Waiting { address, run };
         self.change(ExchangeChange::Schedule(ScheduleChange::Added(due, waiting.into())));
         self.wake_at_wall(due);
         if self.state.schedule().recent.len() >= RECENT_MAX {
             let first_page = self.log.bounds(PAGES).end;
             let recent: Vec<_> = self.state.schedule().recent.clone().into_iter().collect();
-            for page in recent.chunks(PAGE_RUNS) {
-                let particulars: Vec<Particulars> =
-                    page.iter().map(|(turn, w)| (*turn, w.exchange, w.copies.clone())).collect();
-                self.write_page(&particulars, &page.iter().map(|(_, waiting)| &waiting.run).collect::<Vec<_>>());
+            for page in recent.chunks(PAGE_MESSAGES) {
+                let particulars: Vec<Particulars> = page.iter().map(|(turn, w)| (*turn, w.address.clone())).collect();
+                self.write_page(&particulars, &page.iter().map(|(_, waiting)| &waiting.run).collect());
             }
             self.change(ExchangeChange::Schedule(ScheduleChange::PagedOut(first_page)));
         }
@@ -189,8 +202,12 @@ impl Broker {
         }
         Some(match self.state.schedule().next()? {
             Next::Page(first, offset) => (Job::DelayPage(first), Query::new(PAGES, offset..offset + 1, 0)),
-            Next::Message(_, Waiting { run, .. }) => {
-                (Job::Delayed, Query::new(run.partition, run.first..Offset::MAX, READ_BYTES))
+            Next::Message(_, waiting) => {
+                let (run, is_needed) = (&waiting.run, !self.route_delayed(waiting, None, &mut Targets::default()));
+                (
+                    Job::Delayed,
+                    Query::new(run.partition, run.first..if is_needed { Offset::MAX } else { run.first }, READ_BYTES),
+                )
             }
         })
     }
@@ -200,29 +217,43 @@ impl Broker {
         let page = fetched.batches.iter().flat_map(OpenBatch::records).next().expect("a page stays while it is owed");
         let particulars: Vec<Particulars> =
             postcard::from_bytes(page.key.unwrap_or_default()).expect("a page reads as it was written");
-        let waiting = particulars.into_iter().zip(read_page(&page)).filter(|((turn, ..), _)| *turn > schedule.released);
-        schedule
-            .loaded
-            .extend(waiting.map(|((turn, exchange, copies), run)| (turn, Waiting { exchange, copies, run })));
+        let messages = read_page(&page).flat_map(|run| (0..run.count).map(move |place| run.part(place, 1)));
+        let waiting = particulars.into_iter().zip(messages).filter(|((turn, ..), _)| *turn > schedule.released);
+        schedule.loaded.extend(waiting.map(|((turn, address), run)| (turn, Waiting { address, run })));
         schedule.unloaded.remove(&first);
     }
 
-    /// Routes the messages that are due, in order, for as long as their records are among those fetched.
+    /// Finds where a message that is due goes. Returns `false` if that takes its record, and none was given.
+    fn route_delayed(
+        &self,
+        Waiting { address, run }: &Waiting,
+        record: Option<&Record<'_>>,
+        targets: &mut Targets,
+    ) -> bool {
+        // What waited for an exchange that has since been deleted goes nowhere.
+        let Some(exchange) = self.state.exchanges.get(&address.exchange) else {
+            *targets = Targets::default();
+            return true;
+        };
+        let Some(key) = address.key.as_deref().or(record.map(|record| run.routing_key(record))) else { return false };
+        let envelope = Envelope { copies: address.copies.clone(), ..Envelope::default() };
+        let (vhost, blank) = (&exchange.spec.name.vhost, Record::default());
+        self.state.route(vhost, Some(address.exchange), &envelope.keys(key), record.unwrap_or(&blank), false, targets);
+        record.is_some() || (targets.by_keys_alone && targets.streams.is_empty())
+    }
+
+    /// Routes the messages that are due, in order, until one needs a record that is not among those fetched.
     pub(in crate::broker) fn release_delayed(&mut self, mut fetched: Fetched) {
         let (mut enqueuer, mut targets) = (Enqueuer::over_limits(), Targets::default());
-        while let Some(Next::Message(turn, waiting)) = self.state.schedule().next()
-            && turn.0 <= self.now.wall
-            && let Some(record) = fetched.record(waiting.run.partition, waiting.run.first)
-        {
-            let Waiting { exchange, copies, run } = waiting.clone();
-            // What waited for an exchange that has since been deleted goes nowhere.
-            if let Some(vhost) = self.state.exchanges.get(&exchange).map(|found| &found.spec.name.vhost) {
-                let envelope = Envelope { copies, ..Envelope::of(&record) };
-                let keys = envelope.keys(run.routing_key(&record));
-                self.state.route(vhost, Some(exchange), &keys, &record, false, &mut targets);
-                let run = Run { enqueued: self.now.wall, was_delayed: true, ..run.clone() };
-                enqueuer.send(self, &targets, run, &record, &envelope);
+        for _ in 0..RELEASED_AT_ONCE {
+            let Some(Next::Message(turn, waiting)) = self.state.schedule().next() else { break };
+            let record = fetched.record(waiting.run.partition, waiting.run.first);
+            if turn.0 > self.now.wall || !self.route_delayed(waiting, record.as_ref(), &mut targets) {
+                break;
             }
+            let run = Run { enqueued: self.now.wall, was_delayed: true, ..waiting.run.clone() };
+            let envelope = Envelope { priority: waiting.address.priority, ..Envelope::default() };
+            enqueuer.send(self, &targets, run, &record.unwrap_or_default(), &envelope);
             self.change(ExchangeChange::Schedule(ScheduleChange::Released { through: turn }));
         }
         enqueuer.finish(self);

@@ -50,7 +50,7 @@ impl State {
         let mut visited = 0;
         while let Some(exchange) = exchanges.get(visited).map(|id| &self.exchanges[id]) {
             visited += 1;
-            *by_keys_alone &= !exchange.spec.kind.reads_headers() && !exchange.spec.delays;
+            *by_keys_alone &= !exchange.spec.kind.reads_headers() && !(exchange.spec.delays && may_delay);
             if exchange.spec.delays && may_delay && delay_of(record).is_some() {
                 delays.push(exchanges[visited - 1]);
                 continue;

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::Run;
+use super::{Run, Runs};
 use crate::{
     broker::topics::{Owed, Spans},
     record::Offset,
 };
 
-pub const PAGE_RUNS: usize = if cfg!(test) { 4 } else { 512 };
+/// A page of packed runs fills an allocation of 2 KiB, and holds about 200 of them.
+const PAGE_BYTES: usize = if cfg!(test) { 20 } else { 2000 };
 /// The page being read and the one after it stay in memory.
 const RESIDENT_PAGES: usize = 2;
 /// What a page may cost in memory, on average, to tell retention where it points.
@@ -21,7 +22,7 @@ pub struct List {
     pages: VecDeque<Page>,
     /// How many messages have been taken from the first page.
     taken: u64,
-    newest: VecDeque<Run>,
+    newest: Runs,
     count: u64,
     bytes: u64,
 }
@@ -37,26 +38,17 @@ struct Page {
     pages_spanned: usize,
     /// What is left of it.
     #[serde(skip)]
-    runs: Option<VecDeque<Run>>,
+    runs: Option<Box<Runs>>,
 }
 
 /// Widens `spans` to take in `runs`.
-pub fn spans_of<'a>(spans: Spans, runs: impl IntoIterator<Item = &'a Run>) -> Spans {
+pub fn spans_of(spans: Spans, runs: impl IntoIterator<Item = Run>) -> Spans {
     let mut spans = BTreeMap::from_iter(spans);
     for run in runs {
         let span = spans.entry(run.partition).or_insert(run.offsets());
         *span = span.start.min(run.first)..span.end.max(run.offsets().end);
     }
     spans.into_iter().collect()
-}
-
-fn drop_front(runs: &mut VecDeque<Run>, mut count: u64) {
-    while let Some(run) = runs.pop_front_if(|run| u64::from(run.count) <= count) {
-        count -= u64::from(run.count);
-    }
-    if let Some(run) = runs.front_mut() {
-        (run.first, run.count) = (run.first + count, run.count - count as u32);
-    }
 }
 
 impl List {
@@ -72,35 +64,33 @@ impl List {
     pub fn push(&mut self, run: &Run) {
         self.count += u64::from(run.count);
         self.bytes += run.bytes();
-        if !self.newest.back_mut().is_some_and(|last| last.absorb(run)) {
-            self.newest.push_back(run.clone());
-        }
+        self.newest.push(run);
     }
 
     /// `None` if the list is empty, or its first page is not in memory.
     #[inline]
     pub fn front(&self) -> Option<&Run> {
-        self.pages.front().map_or(Some(&self.newest), |page| page.runs.as_ref())?.front()
+        self.pages.front().map_or(Some(&self.newest), |page| page.runs.as_deref())?.front()
     }
 
     /// Removes the start of the first run. Recovery can do this with no page in memory.
     pub fn pop(&mut self, run: &Run) {
         self.count -= u64::from(run.count);
         self.bytes -= run.bytes();
-        let Some(page) = self.pages.front_mut() else { return drop_front(&mut self.newest, run.count.into()) };
+        let Some(page) = self.pages.front_mut() else { return self.newest.drop_front(run.count.into()) };
         self.taken += u64::from(run.count);
         if self.taken == page.count {
             self.taken = 0;
             self.pages.pop_front();
         } else if let Some(runs) = &mut page.runs {
-            drop_front(runs, run.count.into());
+            runs.drop_front(run.count.into());
         }
     }
 
     /// The newest runs, if they fill a page.
     #[inline]
-    pub fn full_page(&self) -> Option<&VecDeque<Run>> {
-        (self.newest.len() >= PAGE_RUNS).then_some(&self.newest)
+    pub fn full_page(&self) -> Option<&Runs> {
+        (self.newest.packed_bytes() >= PAGE_BYTES).then_some(&self.newest)
     }
 
     /// The newest runs are now in the record at `offset`.
@@ -112,9 +102,9 @@ impl List {
             spans.extend(std::mem::take(&mut last.spans));
             pages_spanned += last.pages_spanned;
         }
-        let spans = spans_of(spans, &runs);
-        let count = runs.iter().map(|run| u64::from(run.count)).sum();
-        let runs = (self.pages.len() < RESIDENT_PAGES).then_some(runs);
+        let spans = spans_of(spans, runs.clone());
+        let count = runs.clone().map(|run| u64::from(run.count)).sum();
+        let runs = (self.pages.len() < RESIDENT_PAGES).then(|| runs.into());
         self.pages.push_back(Page { offset, count, spans, pages_spanned, runs });
     }
 
@@ -124,10 +114,10 @@ impl List {
         self.pages.iter().take(RESIDENT_PAGES).find(|page| page.runs.is_none()).map(|page| page.offset)
     }
 
-    pub fn page_in(&mut self, offset: Offset, mut runs: VecDeque<Run>) {
+    pub fn page_in(&mut self, offset: Offset, mut runs: Runs) {
         if let Some(place) = self.pages.iter().take(RESIDENT_PAGES).position(|page| page.offset == offset) {
-            drop_front(&mut runs, if place == 0 { self.taken } else { 0 });
-            self.pages[place].runs = Some(runs);
+            runs.drop_front(if place == 0 { self.taken } else { 0 });
+            self.pages[place].runs = Some(runs.into());
         }
     }
 
@@ -135,6 +125,6 @@ impl List {
         for page in &self.pages {
             owed.add_page(page.offset, page.count, &page.spans, page.pages_spanned == 1 && !page.spans.is_empty());
         }
-        self.newest.iter().for_each(|run| owed.add(run.partition, run.offsets()));
+        self.newest.clone().for_each(|run| owed.add(run.partition, run.offsets()));
     }
 }

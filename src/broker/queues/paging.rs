@@ -1,10 +1,8 @@
 //! Moving the pages of long queues into the log and back.
 
-use std::collections::VecDeque;
-
 use serde::Serialize;
 
-use super::{LaneId, Move, QueueChange, QueueId, Run};
+use super::{LaneId, Move, QueueChange, QueueId, Runs};
 use crate::{
     broker::{
         Broker,
@@ -18,13 +16,13 @@ use crate::{
 /// Small segments, since each goes only when all its pages have been read.
 const ROLL: Roll = Roll { bytes: 8 << 20, millis: 3_600_000 };
 
-pub fn read_page(page: &Record<'_>) -> VecDeque<Run> {
+pub fn read_page(page: &Record<'_>) -> Runs {
     postcard::from_bytes(page.value.unwrap_or_default()).expect("a page reads as it was written")
 }
 
 impl Broker {
     /// Stores a sequence of runs as one record, with `particulars` as its key, and returns its offset.
-    pub(in crate::broker) fn write_page(&mut self, particulars: &impl Serialize, runs: &impl Serialize) -> Offset {
+    pub(in crate::broker) fn write_page(&mut self, particulars: &impl Serialize, runs: &Runs) -> Offset {
         let encoded = [postcard::to_stdvec(particulars), postcard::to_stdvec(runs)];
         let ([key, value], mut builder) =
             (encoded.map(|part| part.expect("a page has a postcard form")), BatchBuilder::default());

@@ -112,7 +112,7 @@ pub struct Lane {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Queue {
     pub spec: QueueSpec,
-    pub(super) lanes: BTreeMap<LaneId, Lane>,
+    pub(super) lanes: BTreeMap<LaneId, Box<Lane>>,
     pub(super) held: BTreeMap<Ticket, Held>,
     /// Durable before the first delivery, because deliveries themselves wait for no commit.
     pub(super) being_read: bool,

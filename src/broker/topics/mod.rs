@@ -62,6 +62,8 @@ pub struct Topic {
     pub history: History,
     /// A deleted topic has no name, but lives on until nobody is owed its records.
     pub listed: bool,
+    /// Whether its first partition is in a stripe with those of other topics.
+    began_small: bool,
     /// The exchange through which AMQP clients publish to it. For a queue's topic, that is the empty name.
     pub exchange: Option<Arc<str>>,
 }
@@ -134,11 +136,7 @@ impl State {
             }
             TopicChange::Grown { topic, partitions } => {
                 for index in self.topics[&topic].partitions.len() as u32..partitions {
-                    // Only partitions of one topic share a stripe, so that its files have one retention.
-                    let neighbour =
-                        self.topics[&topic].partitions.last().filter(|_| u64::from(index) % Stripe::WIDTH > 0);
-                    let id = PartitionId(neighbour.map_or(self.next.stripe * Stripe::WIDTH, |last| last.0 + 1));
-                    self.next.stripe += u64::from(neighbour.is_none());
+                    let id = self.new_partition_id(topic);
                     let producers = Producers::default();
                     self.partitions.insert(id, Partition { topic, index, producers, unrouted: VecDeque::new() });
                     self.topics.row(&topic).partitions.push(id);
@@ -182,6 +180,22 @@ impl State {
                 }
             }
         }
+    }
+
+    /// Neighbouring ids share a stripe, and so their files. A topic has its stripes to itself, except that those
+    /// behind exchanges and queues, of which there may be many with little in each, begin in a common one.
+    fn new_partition_id(&mut self, topic: TopicId) -> PartitionId {
+        let Topic { partitions, began_small, .. } = &self.topics[&topic];
+        let (is_small, has_own_stripe) = (*began_small && partitions.is_empty(), !began_small || partitions.len() > 1);
+        let neighbour = if is_small { self.next.small } else { partitions.last().copied().filter(|_| has_own_stripe) };
+        let id = neighbour.map(|last| last.0 + 1).filter(|id| id % Stripe::WIDTH > 0).unwrap_or_else(|| {
+            self.next.stripe += 1;
+            (self.next.stripe - 1) * Stripe::WIDTH
+        });
+        if is_small {
+            self.next.small = Some(PartitionId(id));
+        }
+        PartitionId(id)
     }
 
     pub(super) fn index_topics(&mut self) {
@@ -291,7 +305,17 @@ impl Broker {
     fn add_topic(&mut self, name: Option<&str>, partitions: usize, settings: Settings, history: History) -> TopicId {
         let (id, listed, name) = (TopicId(self.state.next.topic), name.is_some(), name.unwrap_or_default().into());
         let uuid = Uuid::new_v4();
-        let topic = Topic { id, name, uuid, partitions: Vec::new(), settings, history, listed, exchange: None };
+        let topic = Topic {
+            id,
+            name,
+            uuid,
+            partitions: Vec::new(),
+            settings,
+            history,
+            listed,
+            began_small: listed && history < History::Promise,
+            exchange: None,
+        };
         self.change(TopicChange::Created(topic.into()));
         self.change(TopicChange::Grown { topic: id, partitions: partitions as u32 });
         id
