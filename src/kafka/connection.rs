@@ -22,8 +22,8 @@ const OTHER_BYTES_MAX: usize = 8 << 20;
 const HELD_BYTES_MAX: usize = 1 << 20;
 /// The buffer for replies is given back when it has grown past this.
 const KEPT_BYTES_MAX: usize = 1 << 20;
-/// Even a request with no timeout of its own waits this long for the disk to catch up.
-const ROOM_PATIENCE_MIN: Duration = Duration::from_secs(5);
+/// How long a Produce request waits for room on the disk. Clients have given up on it by then.
+const ROOM_PATIENCE: Duration = Duration::from_secs(30);
 /// The key, the version and the correlation id.
 const PREFIX_BYTES: usize = 8;
 
@@ -104,13 +104,12 @@ impl Connection {
         loop {
             match next_frame(self.incoming.unparsed())? {
                 Frame::Partial { missing } => return self.send_durable().await.map(|()| missing),
-                Frame::Produce(bytes) if !self.context.shard.has_room() => {
-                    let patience = produce::Request::parse(bytes)?.timeout;
+                Frame::Produce(_) if !self.context.shard.has_room() => {
                     self.send_all_held().await?;
                     let room = self.context.draining.run_until_cancelled(self.context.shard.until_room());
                     // Closing, and not refusing just this request, keeps a later one from overtaking it.
-                    if tokio::time::timeout(patience.max(ROOM_PATIENCE_MIN), room).await != Ok(Some(())) {
-                        bail!("there was no room for a Produce request within its timeout");
+                    if tokio::time::timeout(ROOM_PATIENCE, room).await != Ok(Some(())) {
+                        bail!("there was no room on the disk for a Produce request");
                     }
                 }
                 Frame::Produce(_) => self.produce()?,

@@ -1,7 +1,5 @@
 //! Produce. Batches are checked outside the lock; then all the requests of one read are appended under it at once.
 
-use std::time::Duration;
-
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
 use smallvec::SmallVec;
@@ -26,7 +24,6 @@ pub struct Request<'a> {
     version: i16,
     correlation: i32,
     acks: i16,
-    pub timeout: Duration,
     /// Each with the number of its entries in `batches`.
     topics: SmallVec<[(TopicKey<'a>, usize); 1]>,
     batches: SmallVec<[(i32, Result<NewBatch, BatchError>); 1]>,
@@ -75,10 +72,8 @@ impl<'a> Request<'a> {
         let _client_id = Dialect { flexible: false }.string(from)?;
         let dialect = dialect(version);
         dialect.skip_tags(from)?;
-        let (_transactional_id, acks) = (dialect.string(from)?, from.i16()?);
-        let timeout = Duration::from_millis(from.i32()?.max(0) as u64);
-        let mut request =
-            Self { version, correlation, acks, timeout, topics: SmallVec::new(), batches: SmallVec::new() };
+        let (_transactional_id, acks, _time_to_wait_for_replicas) = (dialect.string(from)?, from.i16()?, from.i32()?);
+        let mut request = Self { version, correlation, acks, topics: SmallVec::new(), batches: SmallVec::new() };
         for _ in 0..dialect.count(from)? {
             let topic = match version {
                 ..13 => TopicKey::Name(dialect.string(from)?.ok_or(Malformed)?),
@@ -102,7 +97,7 @@ impl<'a> Request<'a> {
 
     /// Appends each batch and adds the reply to `out`. With `acks=0` there is no reply, so a failure is returned.
     pub fn execute(self, broker: &mut Broker, out: &mut Vec<u8>) -> Result<(), ResponseError> {
-        let Self { version, correlation, acks, topics, batches, .. } = self;
+        let Self { version, correlation, acks, topics, batches } = self;
         let (dialect, mut batches, mut failure, start) = (dialect(version), batches.into_iter(), None, out.len());
         put_sized(out, |out| {
             out.put_i32(correlation);

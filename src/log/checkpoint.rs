@@ -10,7 +10,7 @@ use super::{
     directory::Directory,
     disk::{self, DRAFT},
     error::AtFile,
-    frame::{self, Header, Kind},
+    frame::{self, Kind},
     journal::Place,
 };
 
@@ -24,7 +24,7 @@ pub struct Image(BTreeMap<(u8, Bytes), Option<Bytes>>);
 
 impl Image {
     pub fn put<K: Serialize, V: Serialize>(&mut self, table: u8, key: &K, value: Option<&V>) {
-        self.0.insert((table, encode(key).into()), value.map(|value| encode(value).into()));
+        self.0.insert((table, encode(key)), value.map(encode));
     }
 
     pub fn rows<K: DeserializeOwned, V: DeserializeOwned>(&self, table: u8) -> impl Iterator<Item = Result<(K, V)>> {
@@ -41,8 +41,8 @@ impl Image {
     }
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("lasting state has a postcard form")
+fn encode(value: &impl Serialize) -> Bytes {
+    postcard::to_stdvec(value).expect("lasting state has a postcard form").into_boxed_slice().into()
 }
 
 /// Where a checkpoint stands in the journal.
@@ -71,7 +71,8 @@ impl Chain {
         let Some(last) = names.iter().filter_map(|name| name.parse::<u64>().ok()).max() else {
             return Ok((Self::default(), Image::default(), Mark { resume: Place::FIRST, whole: CommitId(0) }));
         };
-        let ([full, commit, file, position, whole], newest) = read(directory, last)?;
+        let mut newest = Image::default();
+        let [full, commit, file, position, whole] = newest.fill_in_from(directory, last)?;
         let resume = Place { commit: CommitId(commit), file: file as usize, position };
         let image = Self { full, next: last }.merge(directory, newest)?;
         let chain = Self { full, next: last + 1 };
@@ -79,14 +80,10 @@ impl Chain {
     }
 
     /// The whole state: this chain's files with `changes` on top.
-    fn merge(self, directory: &Directory, changes: Image) -> Result<Image> {
-        let mut whole = Image::default();
-        for number in self.full..self.next {
-            whole.0.extend(read(directory, number)?.1.0);
-        }
-        whole.0.extend(changes.0);
-        whole.0.retain(|_, value| value.is_some());
-        Ok(whole)
+    fn merge(self, directory: &Directory, mut changes: Image) -> Result<Image> {
+        (self.full..self.next).rev().try_for_each(|number| changes.fill_in_from(directory, number).map(drop))?;
+        changes.0.retain(|_, value| value.is_some());
+        Ok(changes)
     }
 
     pub fn append(self, directory: &Directory, changes: Image, mark: Mark) -> Result<Self> {
@@ -94,7 +91,8 @@ impl Chain {
         let (full, image) = if restart { (self.next, self.merge(directory, changes)?) } else { (self.full, changes) };
         let Mark { resume, whole } = mark;
         let numbers = [full, resume.commit.0, resume.file as u64, resume.position, whole.0];
-        let content = frame::encode(Kind::Checkpoint, directory.salt, numbers, &encode(&image.0));
+        let content = frame::encode(Kind::Checkpoint, directory.salt, numbers, &image.0);
+        drop(image);
         disk::write_whole(&*directory.disk, FOLDER, &file_name(self.next), &content).at(FOLDER)?;
         for name in directory.disk.list(FOLDER).at(FOLDER)? {
             if name == DRAFT || name.parse().is_ok_and(|number: u64| number < full) {
@@ -105,12 +103,17 @@ impl Chain {
     }
 }
 
-fn read(directory: &Directory, number: u64) -> Result<([u64; 5], Image)> {
-    let name = format!("{FOLDER}/{}", file_name(number));
-    let content = disk::read_whole(&*directory.disk, &name).at(&name)?;
-    let parsed = Header::parse(Kind::Checkpoint, directory.salt, &content).ok().and_then(|header| {
-        let rows = postcard::from_bytes(header.body(&content).ok()?).ok()?;
-        Some((header.numbers, Image(rows)))
-    });
-    parsed.ok_or_else(|| Error::damaged(&name, 0, "its checksum is wrong"))
+impl Image {
+    /// Adds the rows of an older file that it does not have yet, and returns that file's numbers.
+    fn fill_in_from(&mut self, directory: &Directory, number: u64) -> Result<[u64; 5]> {
+        type Rows<'a> = Vec<((u8, &'a [u8]), Option<&'a [u8]>)>;
+        let name = format!("{FOLDER}/{}", file_name(number));
+        let content = disk::read_whole(&*directory.disk, &name).at(&name)?;
+        let (numbers, rows): (_, Rows<'_>) = frame::decode(Kind::Checkpoint, directory.salt, &content)
+            .ok_or_else(|| Error::damaged(&name, 0, "its checksum is wrong"))?;
+        for ((table, key), value) in rows {
+            self.0.entry((table, Bytes::copy_from_slice(key))).or_insert_with(|| value.map(Bytes::copy_from_slice));
+        }
+        Ok(numbers)
+    }
 }

@@ -4,6 +4,7 @@ use std::io;
 
 use bytes::BufMut;
 use memmap2::{Advice, MmapMut};
+use serde::{Deserialize, Serialize};
 
 use super::disk::BLOCK;
 use crate::record::{
@@ -92,7 +93,13 @@ impl Blocks {
 
     /// Adds a frame, padded to whole blocks.
     pub fn push<'a>(&mut self, kind: Kind, salt: Salt, numbers: [u64; 5], body: impl IntoIterator<Item = &'a [u8]>) {
-        self.length += write(self.spare(), kind, salt, numbers, body);
+        let (spare, mut length) = (self.spare(), HEADER_BYTES);
+        for piece in body {
+            spare[length..length + piece.len()].copy_from_slice(piece);
+            length += piece.len();
+        }
+        seal(&mut spare[..length], kind, salt, numbers);
+        self.length += length;
         self.push_zeros(self.length.next_multiple_of(BLOCK) - self.length);
     }
 
@@ -110,33 +117,28 @@ impl Blocks {
     }
 }
 
-/// A frame with no padding, for a file that holds only the one.
-pub fn encode(kind: Kind, salt: Salt, numbers: [u64; 5], body: &[u8]) -> Vec<u8> {
-    let mut frame = vec![0; HEADER_BYTES + body.len()];
-    write(&mut frame, kind, salt, numbers, [body]);
+/// The content of a file that is one frame, with no padding.
+pub fn encode(kind: Kind, salt: Salt, numbers: [u64; 5], body: &impl Serialize) -> Vec<u8> {
+    let mut frame = postcard::to_extend(body, vec![0; HEADER_BYTES]).expect("a file's body has a postcard form");
+    seal(&mut frame, kind, salt, numbers);
     frame
 }
 
-/// Returns the frame's length.
-fn write<'a>(
-    out: &mut [u8],
-    kind: Kind,
-    salt: Salt,
-    numbers: [u64; 5],
-    body: impl IntoIterator<Item = &'a [u8]>,
-) -> usize {
-    let ((header, room), mut length) = (out.split_at_mut(HEADER_BYTES), 0);
-    for piece in body {
-        room[length..length + piece.len()].copy_from_slice(piece);
-        length += piece.len();
-    }
+/// The numbers and body of what `encode` made, unless it is damaged.
+pub fn decode<'a, T: Deserialize<'a>>(kind: Kind, salt: Salt, content: &'a [u8]) -> Option<([u64; 5], T)> {
+    let header = Header::parse(kind, salt, content).ok()?;
+    Some((header.numbers, postcard::from_bytes(header.body(content).ok()?).ok()?))
+}
+
+/// Fills in the header of a frame whose body is in place.
+fn seal(frame: &mut [u8], kind: Kind, salt: Salt, numbers: [u64; 5]) {
+    let (header, body) = frame.split_at_mut(HEADER_BYTES);
     let (mut front, checked) = header.split_at_mut(8);
     let mut fields = &mut *checked;
-    fields.put_u32(checksum(&room[..length]));
+    fields.put_u32(checksum(body));
     fields.put_u32(0);
-    fields.put_u64(length as u64);
+    fields.put_u64(body.len() as u64);
     numbers.into_iter().for_each(|number| fields.put_u64(number));
     front.put_slice(&kind.magic());
     front.put_u32(checksum(checked) ^ salt.0);
-    HEADER_BYTES + length
 }

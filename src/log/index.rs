@@ -9,7 +9,7 @@ use super::{
     PartitionId,
     directory::Directory,
     disk::{self, Access},
-    frame::{self, Header, Kind},
+    frame::{self, Kind},
     partition::Extent,
     segments::SegmentFile,
 };
@@ -65,10 +65,9 @@ impl Indexes {
     pub fn load(&self, file: SegmentFile) -> Arc<Index> {
         self.cached(file).unwrap_or_else(|| {
             let content = disk::read_whole(&*self.directory.disk, &file.index_name()).unwrap_or_default();
-            let header = Header::parse(Kind::Index, self.directory.salt, &content).ok();
-            let body =
-                header.filter(|header| header.numbers[0] == file.id.0).and_then(|header| header.body(&content).ok());
-            let index: Arc<Index> = body.and_then(|body| postcard::from_bytes(body).ok()).unwrap_or_default();
+            let decoded =
+                frame::decode(Kind::Index, self.directory.salt, &content).filter(|([id, ..], _)| *id == file.id.0);
+            let index: Arc<Index> = decoded.map(|(_, index)| index).unwrap_or_default();
             self.remember(file, index.clone());
             index
         })
@@ -85,9 +84,8 @@ impl Indexes {
 
     /// Writes the index's file, with no sync. A failure costs only a scan of the segment, so it is merely logged.
     pub fn save(&self, file: SegmentFile, index: &Index) {
-        let body = postcard::to_stdvec(index).expect("an index has a postcard form");
         let (name, content) =
-            (file.index_name(), frame::encode(Kind::Index, self.directory.salt, [file.id.0, 0, 0, 0, 0], &body));
+            (file.index_name(), frame::encode(Kind::Index, self.directory.salt, [file.id.0, 0, 0, 0, 0], index));
         if let Err(error) = self.directory.disk.open(&name, Access::Write).and_then(|file| file.write_at(0, &content)) {
             tracing::warn!(file = name, %error, "cannot save an index");
         }

@@ -9,7 +9,7 @@ use super::PartitionId;
 use crate::record::{Batch, Offset, Timestamp};
 
 /// What a batch in memory costs beyond its bytes.
-const BATCH_OVERHEAD: usize = 96;
+const BATCH_OVERHEAD: usize = 192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Default, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileId(pub u64);

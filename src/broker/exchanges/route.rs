@@ -50,8 +50,9 @@ impl State {
         let mut visited = 0;
         while let Some(exchange) = exchanges.get(visited).map(|id| &self.exchanges[id]) {
             visited += 1;
-            *by_keys_alone &= !exchange.spec.kind.reads_headers() && !(exchange.spec.delays && may_delay);
-            if exchange.spec.delays && may_delay && delay_of(record).is_some() {
+            let may_hold_back = exchange.spec.delays && may_delay;
+            *by_keys_alone &= !may_hold_back && !exchange.spec.kind.reads_headers();
+            if may_hold_back && delay_of(record).is_some() {
                 delays.push(exchanges[visited - 1]);
                 continue;
             }
