@@ -13,6 +13,7 @@ use super::{
 use crate::{
     broker::{
         Broker,
+        arguments::Arguments,
         names::Name,
         queues::{ConsumerTerms, Got, Outcome, QueueId, QueueSpec, StreamStart, read_age},
     },
@@ -49,11 +50,8 @@ impl Session {
         if self.channel(number).consumers.contains_key(&tag) {
             return Err(Code::NotAllowed.because(format!("attempt to reuse consumer tag '{}'", Value::Text(&tag))));
         }
-        let priority = match consume.arguments.get("x-priority") {
-            None => 0,
-            Some(Value::Integer(priority)) => priority,
-            Some(_) => return Err(Code::PreconditionFailed.because("invalid arg 'x-priority': it must be an integer")),
-        };
+        let arguments = Arguments { subject: &Name::queue(&self.terms.vhost, consume.queue), table: consume.arguments };
+        let priority = arguments.integer("x-priority")?.unwrap_or(0);
         let (prefetch, takes_replies) = (self.channel(number).prefetch, consume.queue == REPLY_TO);
         let terms = ConsumerTerms {
             channel: number,
@@ -70,6 +68,9 @@ impl Session {
             true => self.open_for_replies(&mut broker, number, consume.no_ack)?,
             false => self.find_queue(&broker, number, consume.queue)?,
         };
+        if terms.stream_from.is_none() && consume.arguments.get("x-stream-offset").is_some() {
+            return Err(Code::PreconditionFailed.because("invalid arg 'x-stream-offset': the queue is not a stream"));
+        }
         let id = broker.consume(self.id, queue, terms)?;
         let timeout = self.before_reading(&mut broker, queue);
         if !consume.no_wait {

@@ -10,6 +10,7 @@ mod paging;
 mod queue;
 mod rules;
 mod run;
+mod runs;
 mod sessions;
 mod stream;
 
@@ -20,7 +21,7 @@ use dead_letters::{Death, Overlay, Reason};
 pub use dispatch::{Got, Outcome};
 pub use enqueue::Enqueuer;
 use foldhash::HashMap;
-pub(super) use list::{PAGE_RUNS, spans_of};
+pub(super) use list::spans_of;
 pub use overlay::Marks;
 pub(super) use paging::read_page;
 use queue::{LaneId, Move, Status};
@@ -28,6 +29,7 @@ pub use queue::{Queue, QueueChange, QueueSpec, Ticket};
 use rules::Rules;
 pub use rules::{QueueType, TTL_MILLIS_MAX, read_age};
 pub use run::Run;
+pub(super) use runs::Runs;
 use serde::{Deserialize, Serialize};
 pub use sessions::{ConsumerId, ConsumerTerms, Delivery, Lease, Mail, Origin, SessionId};
 pub use stream::StreamStart;
@@ -125,7 +127,7 @@ impl Broker {
                 if spec.kind()? == QueueType::Stream {
                     self.check_stream_topic(&spec.name.topic())?;
                 }
-                self.add_queue(spec, session)
+                self.changing(spec.lasts(), |broker| broker.add_queue(spec, session))
             }
             found => {
                 let id = found?;
@@ -200,6 +202,10 @@ impl Broker {
     }
 
     pub(super) fn remove_queue(&mut self, id: QueueId) {
+        self.changing(self.state.queues[&id].spec.lasts(), |broker| broker.dismantle(id));
+    }
+
+    fn dismantle(&mut self, id: QueueId) {
         self.dismiss_readers(id);
         self.remove_bindings_to(Target::Queue(id));
         if let Some(topic) = self.gift_of(id) {
