@@ -85,7 +85,7 @@ impl Session {
             METHOD => match parse()? {
                 Method::Publish(publish) => channel.publishing.begin(&publish)?,
                 Method::Settle { tag, multiple, outcome } => {
-                    self.gathered.settle(channel, tag, multiple, outcome).map_err(|fault| fault.blaming(id))?;
+                    self.gathered.settle(number, channel, tag, multiple, outcome).map_err(|fault| fault.blaming(id))?;
                 }
                 method => return Ok(Step::Call(id, method)),
             },

@@ -44,7 +44,7 @@ impl Session {
                 Mail::Delivery(consumer, delivery) if outcome.is_ok() => {
                     outcome = self.deliver(&delivery, Recipient::Consumer(consumer)).await;
                 }
-                Mail::Delivery(_, delivery) => self.gathered.settlements.push((delivery.lease, Outcome::Requeue)),
+                Mail::Delivery(_, delivery) => self.gathered.settlements.push((delivery.lease, Outcome::Unsent)),
                 Mail::Cancelled(id) => self.note_cancelled(id),
             }
         }
@@ -128,13 +128,13 @@ impl Session {
                     put_short(out, exchange.as_bytes());
                     // A Kafka key may be something that AMQP cannot spell.
                     let is_spellable =
-                        record.amqp_properties().is_some() || (key.len() <= 255 && str::from_utf8(key).is_ok());
+                        key.len() <= 255 && (record.amqp_properties().is_some() || str::from_utf8(key).is_ok());
                     put_short(out, if is_spellable { key } else { &[] });
                     if let Recipient::Getter { remaining, .. } = recipient {
                         out.extend_from_slice(&reply::count(remaining).to_be_bytes());
                     }
                 });
-                let (mut marks, stored) = (Marks::of(run), properties::of_record(&record));
+                let (mut marks, stored) = (Marks::of(run), properties::of_record_within(&record, self.terms.frame_max));
                 (marks.returns, marks.stream_offset) = (*returns, from_stream.then_some(record.offset));
                 let properties = marks.lay_over(&stored).map_or(stored, Into::into);
                 let content =
@@ -148,7 +148,7 @@ impl Session {
 
         book(stretch_start..offsets.start, channel, settlements);
         if !offsets.is_empty() {
-            settlements.push((part(offsets), Outcome::Requeue));
+            settlements.push((part(offsets), Outcome::Unsent));
         }
         Ok(outcome?)
     }

@@ -78,6 +78,8 @@ pub struct Publication {
 pub struct Gathered {
     pub publications: Vec<Publication>,
     pub settlements: Vec<(Lease, Outcome)>,
+    /// Those that came after a publish, by channel. They count only if that publish has not closed the channel.
+    later_settlements: Vec<(u16, Lease, Outcome)>,
     /// The channel, address and first key of what is in `builder`.
     open: (u16, Address),
     open_key: Vec<u8>,
@@ -274,9 +276,22 @@ impl Gathered {
     }
 
     #[inline]
-    pub fn settle(&mut self, channel: &mut Channel, tag: u64, multiple: bool, outcome: Outcome) -> Result<(), Fault> {
+    pub fn settle(
+        &mut self,
+        number: u16,
+        channel: &mut Channel,
+        tag: u64,
+        multiple: bool,
+        outcome: Outcome,
+    ) -> Result<(), Fault> {
         let is_known = channel.unacked.take(tag, multiple, |tagged| match &mut channel.mode {
             Mode::Transacting(transaction) => transaction.settlements.push((tagged, outcome)),
+            _ if !self.builder.is_empty() || !self.publications.is_empty() => {
+                let last = self.later_settlements.last_mut().filter(|(on, _, last)| (*on, *last) == (number, outcome));
+                if !last.is_some_and(|(_, lease, _)| lease.absorb(tagged.lease)) {
+                    self.later_settlements.push((number, tagged.lease, outcome));
+                }
+            }
             _ => {
                 let last = self.settlements.last_mut().filter(|(_, last)| *last == outcome);
                 if !last.is_some_and(|(lease, _)| lease.absorb(tagged.lease)) {
@@ -307,6 +322,10 @@ impl Session {
             }
         }
         self.gathered.publications = publications;
+        for (number, lease, outcome) in self.gathered.later_settlements.drain(..) {
+            let is_open = self.channels.get(&number).is_some_and(|channel| !channel.closing);
+            broker.settle(lease, if is_open { outcome } else { Outcome::Requeue });
+        }
         self.confirms.hold(|| broker.commit_and_ring(&self.commit_bell));
     }
 

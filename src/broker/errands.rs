@@ -1,6 +1,6 @@
 //! Work for which the broker needs records that may be on disk. It names them, the shell fetches, it goes on.
 
-use std::{ops::Range, time::Duration};
+use std::{collections::BTreeSet, ops::Range, time::Duration};
 
 use super::{
     Bell, Broker, Shard,
@@ -56,6 +56,8 @@ pub struct Errands {
     pub routing_turn: u64,
     pub refill_turn: u64,
     pub awaiting_routing: Vec<Bell>,
+    /// The partitions whose unrouted records could not be read. Nobody waits for those until they can be.
+    pub unreadable: BTreeSet<PartitionId>,
 }
 
 /// The batches that answered a query, opened.
@@ -116,6 +118,13 @@ impl Broker {
         }
     }
 
+    fn errand_failed(&mut self, job: Job, partition: PartitionId) {
+        if matches!(job, Job::Route) {
+            self.errands.unreadable.insert(partition);
+            self.ringing.append(&mut self.errands.awaiting_routing);
+        }
+    }
+
     pub(super) fn finish_errand(&mut self, job: Job, fetched: Fetched) {
         match job {
             Job::Route => self.route_fetched(&fetched),
@@ -145,6 +154,7 @@ impl Shard {
                 }
                 Err(error) => {
                     tracing::error!(%error, ?job, "cannot read the log; will try again");
+                    self.lock().errand_failed(job, query.partition);
                     tokio::time::sleep(PAUSE_AFTER_ERROR).await;
                 }
             }

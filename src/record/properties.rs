@@ -54,8 +54,9 @@ const LAYOUT: [(&str, Shape); 14] = [
     ("cluster-id", Shape::Text),
 ];
 
-/// The most that properties made from a Kafka record's headers may take: one frame of the usual size.
-const TRANSLATED_BYTES_MAX: usize = 120 << 10;
+/// What headers made from a Kafka record's leave free in a frame, for the other properties and a queue's marks.
+const FRAME_RESERVE: usize = 3 << 10;
+const USUAL_FRAME_BYTES: usize = 128 << 10;
 
 fn flag(place: usize) -> u16 {
     0x8000 >> place
@@ -158,11 +159,17 @@ impl<'a> Properties<'a> {
 /// The encoded properties with which an AMQP client receives `record`.
 #[inline]
 pub fn of_record<'a>(record: &Record<'a>) -> Cow<'a, [u8]> {
-    record.amqp_properties().map_or_else(|| translate(record).into(), Cow::Borrowed)
+    of_record_within(record, USUAL_FRAME_BYTES)
+}
+
+/// As `of_record`. Properties cannot span frames, so a Kafka record's headers are left out where they would not fit one.
+#[inline]
+pub fn of_record_within<'a>(record: &Record<'a>, frame_max: usize) -> Cow<'a, [u8]> {
+    record.amqp_properties().map_or_else(|| translate(record, frame_max - FRAME_RESERVE).into(), Cow::Borrowed)
 }
 
 /// Headers named for a property become it; the rest fill the table. What AMQP cannot spell is left out.
-fn translate(record: &Record<'_>) -> Vec<u8> {
+fn translate(record: &Record<'_>, table_max: usize) -> Vec<u8> {
     // The last of each name wins, as it does for Kafka's clients.
     let mut headers: Vec<_> = record.headers.iter().collect();
     headers.reverse();
@@ -176,7 +183,7 @@ fn translate(record: &Record<'_>) -> Vec<u8> {
             fields[place] = Some(spelled);
             continue;
         }
-        let fits = table.view().bytes().len() + value.map_or(0, <[u8]>::len) <= TRANSLATED_BYTES_MAX;
+        let fits = table.view().bytes().len() + name.len() + value.map_or(0, <[u8]>::len) <= table_max;
         if fits && name.len() <= 255 && ![ROUTING_KEY_HEADER, AMQP_HEADER, EXCHANGE_HEADER, b"BCC"].contains(&name) {
             let typed = |bytes| if str::from_utf8(bytes).is_ok() { Value::Text(bytes) } else { Value::Bytes(bytes) };
             table.push(name, value.map_or(Value::Void, typed));

@@ -54,6 +54,10 @@ impl<'a> Headers<'a> {
         (0..self.count).map_while(move |_| next_header(&mut rest).ok())
     }
 
+    pub fn size(self) -> usize {
+        self.encoded.len()
+    }
+
     #[inline]
     pub(super) fn check(self) -> Result<(), Malformed> {
         let mut rest = Reader(self.encoded);

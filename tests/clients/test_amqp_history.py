@@ -1,10 +1,12 @@
 """What RabbitMQ needs a plugin for, or cannot do: streams, delays, hashing, rewinds, and queues that begin early."""
 
+import contextlib
 import json
 import subprocess
 
 import pika
 import pytest
+from kafka import KafkaProducer
 
 from amqp_client import Consumer, bodies, confirming, declare, ready, refused, send, take
 from rig import BINARY, LOOPBACK, run
@@ -138,3 +140,14 @@ def test_a_reply_queue_leaves_no_file_and_takes_no_sync(weir, channel):
         channel.queue_delete(queue)
     # The commit of the daemon's start may still be sealed meanwhile.
     assert syncs_and_files() in [(syncs, files), (syncs + 1, files)]
+
+
+def test_a_kafka_key_that_amqp_cannot_spell_reaches_a_stream_as_a_dead_letter(weir, channel):
+    declare(channel, "log", STREAM)
+    channel.queue_bind("log", "amq.fanout")
+    declare(channel, "brief", {"x-message-ttl": 0, "x-dead-letter-exchange": "amq.fanout"})
+    with contextlib.closing(KafkaProducer(bootstrap_servers=weir.kafka)) as producer:
+        producer.send("queue.brief", b"m", key=b"k" * 300).get()
+    channel.basic_qos(prefetch_count=1)
+    (got,) = Consumer(channel, "log", arguments={"x-stream-offset": "first"}).wait_for(1)
+    assert (got.body, got.method.routing_key, got.headers["x-death"][0]["routing-keys"]) == (b"m", "", [])

@@ -121,3 +121,14 @@ def test_a_silent_client_gets_heartbeats_and_is_dropped(weir):
         heard = wire.open(heartbeat=1).rest()
     assert heard.startswith(raw_frame(8, 0, b""))
     until(weir.log, lambda log: "missed two heartbeats" in log)
+
+
+def test_an_ack_behind_a_publish_that_closes_the_channel_does_not_count(weir, channel):
+    declare(channel, "work")
+    send(channel, "work", "a")
+    with Wire(weir) as wire:
+        tag = wire.open().call(1, spec.Basic.Get(queue="work")).delivery_tag
+        wire.receive(), wire.receive()
+        wire.send(method(1, spec.Basic.Publish(exchange="absent")), header(1, 0), method(1, spec.Basic.Ack(tag)))
+        assert wire.receive().method.reply_code == 404
+    assert bodies(take(channel, "work", 1)) == ["a"]

@@ -27,6 +27,7 @@ impl Broker {
 
     /// If routing has not passed the barrier yet, `bell` rings when it moves.
     pub(in crate::broker) fn has_routed(&mut self, barrier: &mut Vec<(PartitionId, Offset)>, bell: &Bell) -> bool {
+        barrier.retain(|(partition, _)| !self.errands.unreadable.contains(partition));
         barrier.retain(|&(partition, end)| self.routing_cursor(partition).is_some_and(|cursor| cursor < end));
         if !barrier.is_empty() {
             self.errands.awaiting_routing.push(bell.clone());
@@ -71,6 +72,7 @@ impl Broker {
     }
 
     fn mark_routed(&mut self, partition: PartitionId, until: Offset) {
+        self.errands.unreadable.remove(&partition);
         self.change(TopicChange::Routed { partition, until });
         self.ringing.append(&mut self.errands.awaiting_routing);
     }

@@ -6,6 +6,7 @@ mod follow;
 mod publish;
 mod refill;
 mod route;
+mod sieve;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -14,7 +15,7 @@ pub(super) use delay::{Schedule, Turn};
 use foldhash::HashMap;
 pub use publish::{Envelope, Fate};
 pub use refill::Refilled;
-pub(super) use refill::{Refill, RefillId};
+pub(super) use refill::{Brought, Refill, RefillId};
 pub(super) use route::Targets;
 use serde::{Deserialize, Serialize};
 

@@ -9,17 +9,16 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::{Binding, Envelope, ExchangeChange, ExchangeId, Target, Targets, delay::delay_of};
+use super::{Binding, Envelope, ExchangeChange, ExchangeId, Target, sieve::Sieve};
 use crate::{
     broker::{
         Broker, Refusal, State,
         errands::{Fetched, Job, Kind, READ_BYTES},
-        queues::{Enqueuer, QueueId, QueueType, Run, keys_of},
+        queues::{Enqueuer, QueueId, QueueType, Run},
         topics::{History, Owed, Topic},
     },
     log::{PartitionId, Query},
-    record::{EXCHANGE_HEADER, Offset, Record, Timestamp},
-    routing::Bindings,
+    record::{Offset, Timestamp, table::OwnedTable},
 };
 
 /// What one refill reads ahead, over all its partitions.
@@ -34,15 +33,24 @@ pub type Refilled = oneshot::Receiver<u64>;
 /// Its partitions are merged by time, and its cursors move in the same commit as what it enqueues.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Refill {
-    queue: QueueId,
+    pub(super) queue: QueueId,
     since: Timestamp,
-    /// For `x-start`: the new binding, then the queue's earlier ones to that exchange, which brought their own history.
-    bindings: Vec<Arc<Binding>>,
+    pub(super) began: Timestamp,
+    /// For `x-start`: the new binding, then the queue's earlier ones, which brought their own history.
+    pub(super) bindings: Vec<Arc<Brought>>,
     cursors: Vec<Cursor>,
     #[serde(skip)]
     added: u64,
     #[serde(skip)]
     report: Option<oneshot::Sender<u64>>,
+}
+
+/// A binding to a queue, named so that it is known again when it, or its exchange, is made anew.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Brought {
+    pub(super) exchange: Arc<str>,
+    pub(super) key: Vec<u8>,
+    pub(super) arguments: OwnedTable,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -76,6 +84,10 @@ impl Cursor {
 }
 
 impl Refill {
+    pub(super) fn reads(&self, exchange: ExchangeId) -> bool {
+        self.cursors.iter().any(|cursor| cursor.exchange == Some(exchange))
+    }
+
     /// Whether live messages wait behind it.
     fn comes_first(&self) -> bool {
         !self.bindings.is_empty()
@@ -159,12 +171,14 @@ impl Broker {
     pub(super) fn refill_for(&mut self, binding: &Arc<Binding>) -> Option<Refilled> {
         let Target::Queue(queue) = binding.target else { return None };
         let since = self.state.queues[&queue].start(self.now.wall)?;
-        let topic = self.topic_named(&self.state.exchanges[&binding.source].topic)?;
-        let earlier = self.state.inbound[&binding.target]
-            .iter()
-            .filter(|other| other.source == binding.source && *other != binding);
-        let bindings = [binding].into_iter().chain(earlier).cloned().collect();
-        Some(self.begin_refill(queue, since, bindings, self.history_of(topic, Some(binding.source))))
+        let (source, earlier) = (&self.state.exchanges[&binding.source], &self.state.queues[&queue].brought);
+        let (exchange, key, arguments) =
+            (source.spec.name.name.clone(), binding.key.clone(), binding.arguments.clone());
+        let new = Some(Arc::new(Brought { exchange, key, arguments })).filter(|new| !earlier.contains(new))?;
+        let bindings = [&new].into_iter().chain(earlier).cloned().collect();
+        let history = self.topic_named(&source.topic).map(|topic| self.history_of(topic, Some(binding.source)));
+        self.note_brought(queue, new);
+        Some(self.begin_refill(queue, since, bindings, history.unwrap_or_default()))
     }
 
     /// What the topic holds now, but for the Kafka records that its bindings are about to see anyway. Those
@@ -186,11 +200,11 @@ impl Broker {
         &mut self,
         queue: QueueId,
         since: Timestamp,
-        bindings: Vec<Arc<Binding>>,
+        bindings: Vec<Arc<Brought>>,
         cursors: Vec<Cursor>,
     ) -> Refilled {
         let (id, (report, refilled)) = (RefillId(self.state.next.refill), oneshot::channel());
-        let refill = Refill { queue, since, bindings, cursors, added: 0, report: Some(report) };
+        let refill = Refill { queue, since, began: self.now.wall, bindings, cursors, added: 0, report: Some(report) };
         self.change(ExchangeChange::Refill(id, RefillChange::Begun(refill.into())));
         self.merge_matches(id);
         self.call_for(Kind::Refill);
@@ -216,10 +230,14 @@ impl Broker {
 
     pub(in crate::broker) fn refill_from(&mut self, id: RefillId, place: usize, fetched: &Fetched) {
         let Some(refill) = self.state.refills.get(&id) else { return };
-        let (partition, mut sieve) = (fetched.query.partition, Sieve::new(self, refill, place));
+        let (partition, mut sieve) = (
+            fetched.query.partition,
+            refill.cursors[place].exchange.map(|exchange| Sieve::new(self, refill, exchange)),
+        );
         let aborted = self.aborted(partition, fetched.offsets());
-        let wanted =
-            fetched.committed(&aborted).filter(|record| record.timestamp >= refill.since && sieve.passes(record));
+        let wanted = fetched.committed(&aborted).filter(|record| {
+            record.timestamp >= refill.since && sieve.as_mut().is_none_or(|sieve| sieve.passes(record))
+        });
         let matches = wanted.map(|record| {
             let envelope = Envelope::of(&record);
             (record.timestamp, Run::of(&record, partition, record.offset, &envelope, self.now.wall), envelope.priority)
@@ -252,57 +270,5 @@ impl Broker {
             self.change(ExchangeChange::Refill(id, RefillChange::Ended));
             self.stir(queue);
         }
-    }
-}
-
-/// Tells which records of one partition belong to a refill.
-struct Sieve<'a> {
-    broker: &'a Broker,
-    refill: &'a Refill,
-    exchange: Option<ExchangeId>,
-    /// The refill's bindings, each leading to its place among them.
-    bindings: Option<Bindings<u64>>,
-    targets: Targets,
-}
-
-impl<'a> Sieve<'a> {
-    fn new(broker: &'a Broker, refill: &'a Refill, place: usize) -> Self {
-        let exchange = refill.cursors[place].exchange;
-        let spec = exchange.and_then(|id| broker.state.exchanges.get(&id)).map(|exchange| &exchange.spec);
-        let bindings = spec.filter(|_| refill.comes_first()).map(|spec| {
-            let mut bindings = Bindings::new(spec.kind, spec.arguments.view());
-            (0..)
-                .zip(&refill.bindings)
-                .for_each(|(place, binding)| bindings.insert(&binding.key, binding.arguments.view(), place));
-            bindings
-        });
-        Self { broker, refill, exchange, bindings, targets: Targets::default() }
-    }
-
-    fn passes(&mut self, record: &Record<'_>) -> bool {
-        let Self { broker, refill, .. } = *self;
-        let Some(id) = self.exchange else { return true };
-        let Some(spec) = broker.state.exchanges.get(&id).map(|exchange| &exchange.spec) else { return false };
-        let (vhost, keys) = (&spec.name.vhost, keys_of(record));
-        let keys: Vec<_> = keys.iter().map(|key| &key[..]).collect();
-        broker.state.route(vhost, Some(id), &keys, record, false, &mut self.targets);
-
-        let delays = self.targets.exchanges.iter().any(|passed| broker.state.exchanges[passed].spec.delays);
-        let is_still_waiting =
-            delays && delay_of(record).is_some_and(|delay| record.timestamp + delay > broker.now.wall);
-        // A copy that was kept on the way comes from the topic that it was published to, if that is read too.
-        let origin = record
-            .header(EXCHANGE_HEADER)
-            .and_then(|name| broker.state.exchange_named(vhost, str::from_utf8(name).ok()?));
-        let is_a_double = record.native
-            && origin.is_some_and(|origin| origin != id && refill.cursors.iter().any(|c| c.exchange == Some(origin)));
-        let mut oldest_match = None;
-        if let Some(bindings) = &self.bindings {
-            bindings.for_each_match(&keys, record, |&place| oldest_match = oldest_match.max(Some(place)));
-        }
-        self.targets.queues.contains(&refill.queue)
-            && !is_still_waiting
-            && !is_a_double
-            && (self.bindings.is_none() || oldest_match == Some(0))
     }
 }

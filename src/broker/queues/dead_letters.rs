@@ -147,7 +147,7 @@ impl Broker {
                 count: 0,
                 seconds: (self.now.wall / 1000) as u64,
                 exchange: exchange.clone(),
-                routing_keys: routing_keys.clone(),
+                routing_keys: routing_keys.iter().filter(|key| key.len() <= 255).cloned().collect(),
                 original_ttl_millis: run.ttl_millis,
             },
         };

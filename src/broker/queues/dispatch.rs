@@ -19,6 +19,8 @@ pub enum Outcome {
     Requeue,
     /// Dead-lettered, if the queue has somewhere to send it.
     Reject,
+    /// They never reached the consumer, so this does not count as a delivery.
+    Unsent,
 }
 
 #[derive(Debug)]
@@ -134,7 +136,7 @@ impl Broker {
         let Some((priority, consumer)) = queue.live.turns.pop_front() else { return false };
         let rivals = queue.live.turns.partition_point(|&(other, _)| other >= priority);
         let share = if rivals == 0 { u64::MAX } else { queue.ready() / (TURNS_AHEAD * (rivals as u64 + 1)) };
-        let size = queue.head().map_or(0, |head| head.run.size);
+        let size = queue.head().map_or(0, |head| head.run.weight());
         let room = self.room_of(consumer, size);
         if room > 0 {
             self.state.queues.unsaved_row(&id).live.turns.insert(rivals, (priority, consumer));
@@ -199,12 +201,17 @@ impl Broker {
         while let Some(queue) =
             self.state.queues.get(&lease.queue).filter(|queue| rest.count > 0 && queue.kind() != QueueType::Stream)
         {
-            let (count, status) = match outcome {
-                Outcome::Ack => (rest.count, None),
-                Outcome::Reject => (rest.count, queue.death(Reason::Rejected)),
-                Outcome::Requeue => queue.status_on_return(rest),
+            let marked = |count, status| (count, Move::Marked { ticket: rest.ticket, count, status });
+            let (count, change) = match outcome {
+                Outcome::Ack => marked(rest.count, None),
+                Outcome::Reject => marked(rest.count, queue.death(Reason::Rejected)),
+                Outcome::Unsent => (rest.count, Move::Recalled { ticket: rest.ticket, count: rest.count }),
+                Outcome::Requeue => {
+                    let (count, status) = queue.status_on_return(rest);
+                    marked(count, status)
+                }
             };
-            self.change(QueueChange::Moved(lease.queue, Move::Marked { ticket: rest.ticket, count, status }));
+            self.change(QueueChange::Moved(lease.queue, change));
             rest = rest.part(count, rest.count - count);
         }
         if let Some(consumer) = lease.consumer {

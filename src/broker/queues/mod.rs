@@ -14,7 +14,10 @@ mod runs;
 mod sessions;
 mod stream;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 pub(super) use dead_letters::keys_of;
 use dead_letters::{Death, Overlay, Reason};
@@ -36,7 +39,7 @@ pub use stream::StreamStart;
 
 use super::{
     Broker, Refusal, State,
-    exchanges::Target,
+    exchanges::{Brought, Target},
     names::Name,
     topics::{History, TRANSIT, TopicId},
 };
@@ -165,6 +168,10 @@ impl Broker {
     fn gift_of(&self, id: QueueId) -> Option<TopicId> {
         let topic = self.topic_named(self.state.queues[&id].live.topic.as_ref()?)?;
         (topic.history < History::Promise).then_some(topic.id)
+    }
+
+    pub(super) fn note_brought(&mut self, id: QueueId, binding: Arc<Brought>) {
+        self.change(QueueChange::Moved(id, Move::Started(binding)));
     }
 
     /// Notes that the queue is in use, which puts off `x-expires`, and brings its counts up to date.

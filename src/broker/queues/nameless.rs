@@ -51,8 +51,17 @@ impl Broker {
         offsets: Range<Offset>,
     ) {
         let (first, count, enqueued) = (offsets.start, (offsets.end - offsets.start) as u32, self.now.wall);
-        let run =
-            Run { partition, first, count, size: 0, enqueued, ttl_millis: None, was_delayed: false, overlay: None };
+        let run = Run {
+            partition,
+            first,
+            count,
+            size: 0,
+            overhead_kib: 0,
+            enqueued,
+            ttl_millis: None,
+            was_delayed: false,
+            overlay: None,
+        };
         let mut enqueuer = Enqueuer::over_limits();
         enqueuer.add(self, &[id], run, None);
         enqueuer.finish(self);

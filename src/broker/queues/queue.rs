@@ -11,7 +11,12 @@ use smallvec::SmallVec;
 
 use super::{ConsumerId, QueueId, QueueType, Reason, Rules, Run, SessionId, list::List, rules::read_start};
 use crate::{
-    broker::{Bell, Change, Refusal, State, exchanges::Target, names::Name, topics::Owed},
+    broker::{
+        Bell, Change, Refusal, State,
+        exchanges::{Brought, Target},
+        names::Name,
+        topics::Owed,
+    },
     log::CommitId,
     record::{Offset, Timestamp, table::OwnedTable},
 };
@@ -116,6 +121,8 @@ pub struct Queue {
     pub(super) held: BTreeMap<Ticket, Held>,
     /// Durable before the first delivery, because deliveries themselves wait for no commit.
     pub(super) being_read: bool,
+    /// The bindings that have brought their history for `x-start`, even if they have gone since.
+    pub(in crate::broker) brought: BTreeSet<Arc<Brought>>,
     #[serde(skip)]
     pub(super) live: Live,
 }
@@ -192,6 +199,13 @@ pub enum Move {
     BeingRead(bool),
     /// The daemon died while the queue was being read.
     Interrupted,
+    /// Messages that were out are ready again, without having been sent.
+    Recalled {
+        ticket: Ticket,
+        count: u32,
+    },
+    /// A binding has brought its history, and will not do so again.
+    Started(Arc<Brought>),
 }
 
 impl From<QueueChange> for Change {
@@ -215,8 +229,8 @@ impl State {
         match change {
             QueueChange::Declared(id, spec) => {
                 self.next.queue = id.0 + 1;
-                let (lanes, held, live) = Default::default();
-                self.queues.insert(id, Queue { spec: *spec, lanes, held, being_read: false, live });
+                let (lanes, held, brought, live) = Default::default();
+                self.queues.insert(id, Queue { spec: *spec, lanes, held, being_read: false, brought, live });
                 self.index_queue(id);
             }
             QueueChange::Deleted(id) => {
@@ -361,18 +375,11 @@ impl Queue {
                 self.lanes.entry(LaneId::default()).or_default().suspect += u64::from(run.count);
                 self.issue(LaneId::default(), run, Some(Status::Dying(Reason::MaxLength)));
             }
-            Move::Marked { mut ticket, count, status } => {
-                let end = ticket.after(count);
-                while ticket < end {
-                    let Held { run, returns, .. } = self.carve(ticket, (end.0 - ticket.0) as u32);
-                    let first = ticket;
-                    ticket = first.after(run.count);
-                    if let Some(status) = status {
-                        let returns = returns.saturating_add((status == Status::Returned).into());
-                        self.hold(first, Held { run, status, returns });
-                    }
-                }
+            Move::Marked { ticket, count, status } => {
+                self.mark(ticket, count, status, status == Some(Status::Returned))
             }
+            Move::Recalled { ticket, count } => self.mark(ticket, count, Some(Status::Returned), false),
+            Move::Started(binding) => _ = self.brought.insert(binding),
             Move::PagedOut { lane, offset } => self.lanes.entry(lane).or_default().list.page_out(offset),
             Move::Purged => {
                 self.lanes.values_mut().for_each(|lane| (lane.list, lane.suspect) = Default::default());
@@ -383,6 +390,18 @@ impl Queue {
                 self.being_read = false;
                 self.lanes.values_mut().for_each(|lane| lane.suspect = lane.taken + lane.list.count());
             }
+        }
+    }
+
+    fn mark(&mut self, mut ticket: Ticket, count: u32, status: Option<Status>, is_a_return: bool) {
+        let end = ticket.after(count);
+        while ticket < end {
+            let Held { run, returns, .. } = self.carve(ticket, (end.0 - ticket.0) as u32);
+            let next = ticket.after(run.count);
+            if let Some(status) = status {
+                self.hold(ticket, Held { run, status, returns: returns.saturating_add(is_a_return.into()) });
+            }
+            ticket = next;
         }
     }
 

@@ -31,6 +31,7 @@ struct Step {
     distance: [i64; 3],
     count: u32,
     size: u32,
+    overhead_kib: u32,
     ttl_millis: Option<u64>,
     was_delayed: bool,
     overlay: Option<Arc<Overlay>>,
@@ -45,11 +46,11 @@ impl Base {
             run.first.0.wrapping_sub(offset) as i64,
             run.enqueued - time,
         ];
-        let Run { count, size, ttl_millis, was_delayed, overlay, .. } = run;
-        Step { distance, count, size, ttl_millis, was_delayed, overlay }
+        let Run { count, size, overhead_kib, ttl_millis, was_delayed, overlay, .. } = run;
+        Step { distance, count, size, overhead_kib, ttl_millis, was_delayed, overlay }
     }
 
-    fn follow(&mut self, Step { distance, count, size, ttl_millis, was_delayed, overlay }: Step) -> Run {
+    fn follow(&mut self, Step { distance, count, size, overhead_kib, ttl_millis, was_delayed, overlay }: Step) -> Run {
         let (partition, first) = (self.0.wrapping_add_signed(distance[0]), self.1.wrapping_add_signed(distance[1]));
         *self = Self(partition, first + u64::from(count), self.2 + distance[2]);
         Run {
@@ -57,6 +58,7 @@ impl Base {
             first: Offset(first),
             count,
             size,
+            overhead_kib,
             enqueued: self.2,
             ttl_millis,
             was_delayed,

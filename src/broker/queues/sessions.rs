@@ -16,7 +16,7 @@ use crate::{
 
 /// How much mail may wait for one session.
 const MAIL_BYTES: usize = 1 << 20;
-/// What a message counts for beyond its body.
+/// What a message counts for beyond its own bytes.
 const MESSAGE_OVERHEAD: usize = 128;
 /// The most that a consumer with no prefetch limit may hold unacknowledged.
 const UNACKED_MAX: u32 = 1 << 20;
@@ -165,7 +165,7 @@ impl Broker {
         let is_theirs = |mail: &mut Mail| matches!(mail, Mail::Delivery(to, _) if is_cancelled(*to));
         for mail in self.session(id).mail.extract_if(.., is_theirs).collect::<Vec<_>>() {
             if let Mail::Delivery(_, delivery) = mail {
-                self.settle(delivery.lease, Outcome::Requeue);
+                self.settle(delivery.lease, Outcome::Unsent);
             }
         }
         // The room that this makes is counted when the rest is collected, so there must be a call for that.
@@ -234,7 +234,7 @@ impl Broker {
     /// What the consumer holds stays out. An auto-delete queue goes with its last consumer.
     pub fn cancel(&mut self, id: ConsumerId) {
         let Some(Consumer { session, queue: queue_id, .. }) = self.activity.consumers.remove(&id) else { return };
-        self.session(session).consumers.remove(&id);
+        self.leave_session(session, id);
         let queue = self.state.queues.unsaved_row(&queue_id);
         queue.live.consumers.retain(|&consumer| consumer != id);
         queue.live.turns.retain(|&(_, consumer)| consumer != id);
@@ -245,6 +245,15 @@ impl Broker {
         }
         self.elect(queue_id);
         self.stir(queue_id);
+    }
+
+    /// What the consumer holds no longer counts against a shared limit, which may give the others room.
+    fn leave_session(&mut self, id: SessionId, consumer: ConsumerId) {
+        let session = self.session(id);
+        session.consumers.remove(&consumer);
+        if !session.shared_prefetch.is_empty() {
+            session.consumers.clone().into_iter().for_each(|other| self.line_up(other));
+        }
     }
 
     /// Chooses a single active consumer: the oldest, or in a quorum queue the oldest of the highest priority, who
@@ -260,7 +269,9 @@ impl Broker {
         live.is_handing_over = live.active.is_some_and(|active| rank(&best) > rank(&active));
         if live.active.is_none_or(|active| live.is_handing_over && consumers[&active].unacked == 0) {
             (live.active, live.is_handing_over) = (Some(best), false);
-            self.line_up(best);
+        }
+        if let Some(active) = live.active.filter(|_| !live.is_handing_over) {
+            self.line_up(active);
         }
     }
 
@@ -273,7 +284,7 @@ impl Broker {
         }
         for id in std::mem::take(&mut live.consumers) {
             if let Some(consumer) = self.activity.consumers.remove(&id) {
-                self.session(consumer.session).consumers.remove(&id);
+                self.leave_session(consumer.session, id);
                 self.post(consumer.session, Mail::Cancelled(id), 0);
             }
         }
@@ -326,7 +337,7 @@ impl Broker {
         delivery.lease.consumer = (!delivery.auto_acked).then_some(id);
         consumer.unacked += if delivery.auto_acked { 0 } else { delivery.run.count };
         let (session, bytes) =
-            (consumer.session, (delivery.run.size as usize + MESSAGE_OVERHEAD) * delivery.run.count as usize);
+            (consumer.session, (delivery.run.weight() as usize + MESSAGE_OVERHEAD) * delivery.run.count as usize);
         self.post(session, Mail::Delivery(id, delivery), bytes);
     }
 

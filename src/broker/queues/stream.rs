@@ -102,6 +102,7 @@ impl Broker {
                         first,
                         count,
                         size,
+                        overhead_kib: 0,
                         enqueued: 0,
                         ttl_millis: None,
                         was_delayed: false,

@@ -110,3 +110,34 @@ fn deleting_a_topic_takes_nothing_from_a_queue() {
     rig.publish("orders", "key", 2, 0, 0);
     assert_eq!(rig.drain(queue), [0, 1, 2]);
 }
+
+#[test]
+fn history_comes_once_through_chained_exchanges_and_not_again_with_a_remade_binding() {
+    for order in [["outer", "inner"], ["inner", "outer"]] {
+        let mut rig = Rig::new(1);
+        rig.broker.create_topic("inner", 1, Settings::default()).unwrap();
+        order.iter().for_each(|name| rig.exchange(name, "fanout", false));
+        let inner = rig.broker.find_exchange("/", "inner").unwrap();
+        rig.bind("outer", Target::Exchange(inner), "");
+        rig.publish("outer", "key", 0, 0, 0);
+        let queue = rig.queue("late", &[("x-start", "earliest")]);
+        order.iter().for_each(|name| rig.bind(name, Target::Queue(queue), ""));
+        assert_eq!(rig.drain(queue), [0]);
+
+        rig.broker.delete_exchange("/", "outer", false).unwrap();
+        rig.commit().unwrap();
+        rig.cut_power();
+        rig.exchange("outer", "fanout", false);
+        rig.bind("outer", Target::Queue(queue), "");
+        assert!(rig.drain(queue).is_empty());
+    }
+}
+
+#[test]
+fn a_streams_topic_cannot_be_made_again_with_more_partitions() {
+    let mut rig = Rig::new(1);
+    rig.queue("s", &[("x-queue-type", "stream")]);
+    rig.broker.delete_topic(rig.broker.topic_named("queue.s").unwrap().id);
+    assert!(rig.broker.create_topic("queue.s", 2, Settings::default()).is_err());
+    assert!(rig.broker.create_topic("queue.s", 1, Settings::default()).is_ok());
+}

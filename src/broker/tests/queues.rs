@@ -5,6 +5,10 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::*;
+use crate::{
+    broker::queues::{ConsumerTerms, Mail, SessionId},
+    record::table::Value,
+};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -157,4 +161,68 @@ fn delayed_messages_come_in_order_of_their_time_and_not_before() {
     rig.cut_power();
     rig.pass(300);
     assert_eq!(rig.drain(queue), Vec::from_iter(200..500));
+}
+
+#[test]
+fn a_message_that_could_not_be_sent_is_not_counted_against_its_delivery_limit() {
+    let mut rig = Rig::new(1);
+    let queue = rig.queue("q", &[("x-queue-type", "quorum")]);
+    rig.publish("", "q", 7, 0, 0);
+    for _ in 0..30 {
+        let (_, delivery) = rig.get(queue).unwrap();
+        rig.broker.settle(delivery.lease, Outcome::Unsent);
+    }
+    assert_eq!(rig.drain(queue), [7]);
+}
+
+/// How many messages wait for the session.
+fn collect(rig: &mut Rig, session: SessionId) -> u32 {
+    let mut mail = Vec::new();
+    rig.broker.collect(session, &mut mail, &mut Shelf::default());
+    mail.iter().map(|item| if let Mail::Delivery(_, delivery) = item { delivery.run.count } else { 0 }).sum()
+}
+
+#[test]
+fn a_consumer_that_leaves_gives_its_share_of_a_channels_prefetch_to_the_others() {
+    let mut rig = Rig::new(1);
+    let session = rig.broker.open_session(Bell::default());
+    rig.broker.share_prefetch(session, 0, 1);
+    let consumers = ["a", "b"].map(|name| {
+        let queue = rig.queue(name, &[]);
+        rig.publish("", name, 0, 0, 0);
+        let consumer = rig.broker.consume(session, queue, ConsumerTerms::default()).unwrap();
+        assert_eq!(collect(&mut rig, session), u32::from(name == "a"));
+        consumer
+    });
+    rig.broker.cancel(consumers[0]);
+    assert_eq!(collect(&mut rig, session), 1);
+}
+
+#[test]
+fn the_active_consumer_goes_on_when_its_successor_gives_up() {
+    let mut rig = Rig::new(1);
+    let arguments = table(&[("x-queue-type", "quorum")]).with("x-single-active-consumer", Value::Bool(true));
+    let queue =
+        rig.broker.declare_queue(QueueSpec { arguments, ..QueueSpec::durable(Name::queue("/", "q")) }, None).unwrap();
+    let session = rig.broker.open_session(Bell::default());
+    rig.broker.consume(session, queue, ConsumerTerms::default()).unwrap();
+    rig.publish("", "q", 0, 0, 0);
+    assert_eq!(collect(&mut rig, session), 1);
+    let successor =
+        rig.broker.consume(session, queue, ConsumerTerms { priority: 1, ..ConsumerTerms::default() }).unwrap();
+    rig.publish("", "q", 1, 0, 0);
+    assert_eq!(collect(&mut rig, session), 0);
+    rig.broker.cancel(successor);
+    assert_eq!(collect(&mut rig, session), 1);
+}
+
+#[test]
+fn large_headers_count_against_what_is_handed_to_a_session_at_once() {
+    let mut rig = Rig::new(1);
+    rig.exchange("x", "fanout", false);
+    let (queue, session) = (rig.queue("q", &[]), rig.broker.open_session(Bell::default()));
+    rig.bind("x", Target::Queue(queue), "");
+    (0..40).for_each(|number| rig.publish("x", &"k".repeat(100_000), number, 0, 0));
+    rig.broker.consume(session, queue, ConsumerTerms::default()).unwrap();
+    assert_eq!(collect(&mut rig, session), 11);
 }

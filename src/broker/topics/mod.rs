@@ -276,14 +276,16 @@ impl Broker {
         match (names::is_legal_topic(name), self.topic_named(name)) {
             (false, _) => Err(TopicError::IllegalName),
             (true, Some(_)) => Err(TopicError::Exists),
-            (true, None) => self.check_growth(0, partitions),
+            (true, None) => self.check_growth(name, 0, partitions),
         }
     }
 
     /// Whether a topic may go from `present` partitions to `wanted`.
-    fn check_growth(&self, present: usize, wanted: usize) -> Result<(), TopicError> {
+    fn check_growth(&self, name: &str, present: usize, wanted: usize) -> Result<(), TopicError> {
         let why = if wanted <= present {
             format!("the topic must have more than {present} partitions: their number can only grow")
+        } else if wanted > 1 && self.is_a_streams(name) {
+            "the topic is a stream's, and a stream has one partition".into()
         } else if wanted > PARTITIONS_MAX {
             format!("a topic may have at most {PARTITIONS_MAX} partitions")
         } else if self.state.partitions.len() + wanted - present > ALL_PARTITIONS_MAX {
@@ -296,10 +298,7 @@ impl Broker {
 
     /// Whether `grow_topic` would succeed.
     pub fn check_growth_of(&self, topic: &Topic, wanted: usize) -> Result<(), TopicError> {
-        if self.is_a_streams(&topic.name) {
-            return Err(TopicError::Partitions("the topic is a stream's, and a stream has one partition".into()));
-        }
-        self.check_growth(topic.partitions.len(), wanted)
+        self.check_growth(&topic.name, topic.partitions.len(), wanted)
     }
 
     /// Whether the topic of this name may have these settings.

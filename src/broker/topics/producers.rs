@@ -17,6 +17,9 @@ const REMEMBERED_BATCHES: usize = 5;
 const EXPIRY_MILLIS: i64 = 24 * 3_600_000;
 /// Past this many in a partition, the half that have been silent longest are forgotten.
 const PRODUCERS_MAX: usize = 20_000;
+/// Past this many in all partitions together, a producer is remembered only for as long as clients retry by default.
+const CROWD: usize = 200_000;
+const CROWDED_EXPIRY_MILLIS: i64 = 5 * 60_000;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Sequenced {
@@ -106,13 +109,13 @@ impl Producers {
     }
 
     /// The time before which silent producers should now be forgotten, if any may be.
-    fn cutoff(&self, now: Timestamp) -> Option<Timestamp> {
+    fn cutoff(&self, now: Timestamp, expiry: i64) -> Option<Timestamp> {
         if self.by_id.len() > PRODUCERS_MAX {
             let mut seen: Vec<_> = self.by_id.values().map(Known::last_seen).collect();
             return Some(*seen.select_nth_unstable(self.by_id.len() / 2).1);
         }
-        // An hour's grace lets each pass forget many at once.
-        (!self.by_id.is_empty() && self.oldest < now - EXPIRY_MILLIS - 3_600_000).then_some(now - EXPIRY_MILLIS)
+        // A little grace lets each pass forget many at once.
+        (!self.by_id.is_empty() && self.oldest < now - expiry - expiry / 16).then_some(now - expiry)
     }
 }
 
@@ -134,9 +137,11 @@ impl Broker {
     }
 
     pub(in crate::broker) fn expire_producers(&mut self) {
+        let known: usize = self.state.partitions.values().map(|row| row.producers.by_id.len()).sum();
+        let expiry = if known > CROWD { CROWDED_EXPIRY_MILLIS } else { EXPIRY_MILLIS };
         let partitions = self.state.partitions.iter();
         let due: Vec<_> =
-            partitions.filter_map(|(&id, row)| Some((id, row.producers.cutoff(self.now.wall)?))).collect();
+            partitions.filter_map(|(&id, row)| Some((id, row.producers.cutoff(self.now.wall, expiry)?))).collect();
         for (partition, before) in due {
             self.change(TopicChange::ProducersExpired { partition, before });
         }
