@@ -161,6 +161,16 @@ def test_committing(wire):
         assert (stored.committed_offset, stored.metadata) == (version, "note")
 
 
+def test_committing_as_a_member_of_a_missing_group(wire):
+    topic_id = wire.call("Metadata", topics=None).topics[0].topic_id
+    topics = [dict(name="orders", topic_id=topic_id, partitions=[dict(partition_index=0, committed_offset=5)])]
+    sender = dict(group_id="absent", member_id="stranger", generation_id_or_member_epoch=1)
+    for version in wire.versions("OffsetCommit"):
+        refusal = errors.GroupIdNotFoundError if version >= 9 else errors.IllegalGenerationError
+        (topic,) = wire.call("OffsetCommit", version, topics=topics, **sender).topics
+        assert topic.partitions[0].error_code == refusal.errno
+
+
 def test_fetching_every_offset_of_a_group(wire):
     commit(wire, "billing")
     everything = dict(group_id="billing", topics=None)

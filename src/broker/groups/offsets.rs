@@ -61,7 +61,7 @@ impl Broker {
         match self.admit_commit(id, from, generation) {
             Err(GroupError::UnknownMember) if is_anonymous => Ok(()),
             Err(GroupError::RebalanceInProgress) => Ok(()),
-            Err(GroupError::StaleEpoch) => Err(GroupError::IllegalGeneration),
+            Err(GroupError::StaleEpoch | GroupError::NotFound) => Err(GroupError::IllegalGeneration),
             outcome => outcome,
         }
     }
@@ -72,10 +72,10 @@ impl Broker {
             return Err(GroupError::InvalidGroupId);
         }
         if self.is_share_group(id) {
-            return Err(GroupError::NotFound);
+            return Err(GroupError::OtherProtocol);
         }
         if generation >= 0 && self.listing(id).is_none() {
-            return Err(GroupError::IllegalGeneration);
+            return Err(GroupError::NotFound);
         }
         match self.consumer_group(id) {
             Some(group) if generation < 0 && group.members.is_empty() => Ok(()),

@@ -101,7 +101,7 @@ fn each_offset_of_a_commit_is_stored_or_refused_alone() {
 fn requests_to_a_group_that_does_not_exist_do_not_make_it() {
     story(|broker, orders, _| {
         let offsets = vec![(orders, at(1, ""))];
-        assert_eq!(broker.commit_offsets(GROUP, member("m"), 3, offsets), Err(GroupError::IllegalGeneration));
+        assert_eq!(broker.commit_offsets(GROUP, member("m"), 3, offsets), Err(GroupError::NotFound));
         assert_eq!(broker.heartbeat(GROUP, member("m"), 3), Err(GroupError::UnknownMember));
         assert_eq!(broker.leave_group(GROUP, &[member("m")]), Ok(vec![Err(GroupError::UnknownMember)]));
         assert_eq!(broker.delete_offsets(GROUP, &[orders]), Err(GroupError::NotFound));

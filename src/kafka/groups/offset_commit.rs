@@ -47,7 +47,11 @@ fn commit(broker: &mut Broker, request: &OffsetCommitRequest, version: i16) -> V
     {
         return item_codes(&found, Err(GroupError::EpochRequired));
     }
-    item_codes(&found, broker.commit_offsets(&request.group_id, from, request.generation_id_or_member_epoch, offsets))
+    match broker.commit_offsets(&request.group_id, from, request.generation_id_or_member_epoch, offsets) {
+        // Older clients do not expect the code, and take this one as a sign to join again.
+        Err(GroupError::NotFound) if version < 9 => item_codes(&found, Err(GroupError::IllegalGeneration)),
+        outcomes => item_codes(&found, outcomes),
+    }
 }
 
 fn committed(asked: &OffsetCommitRequestPartition) -> Committed {
