@@ -130,6 +130,7 @@ def test_values_are_checked_by_kafkas_types_and_ranges(admin):
 def test_the_brokers_settings_can_be_read_but_not_changed(admin):
     settings = outcome(admin.describe_configs([ConfigResource("broker", str(NODE_ID))]))
     assert (settings["num.partitions"].value, settings["num.partitions"].is_read_only) == ("1", True)
+    assert settings["advertised.listeners"].source == ConfigSource.STATIC_BROKER_CONFIG.value
     changed = alter(admin, "broker", str(NODE_ID), "num.partitions", AlterConfigOpType.SET, "3")
     assert refusal(changed) == KafkaError.INVALID_REQUEST
 

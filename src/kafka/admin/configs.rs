@@ -28,6 +28,8 @@ pub enum Resource<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
     Topic = 1,
+    /// Given to the daemon at its start. Such a setting has no default behind it.
+    Static = 4,
     Default = 5,
     Group = 8,
 }
@@ -113,7 +115,7 @@ pub fn broker_entries(context: &Context) -> Vec<Entry> {
         kind,
         default: (name, value.clone()),
         value,
-        source: Source::Default,
+        source: if matches!(name, "advertised.listeners" | "log.dirs") { Source::Static } else { Source::Default },
         takes: None,
     });
     entries.collect()

@@ -57,8 +57,8 @@ fn describe(entry: Entry, request: &DescribeConfigsRequest) -> DescribeConfigsRe
 /// Every value that the setting has, from the one that holds to the one that it would fall back on.
 fn synonyms(entry: &Entry) -> Vec<DescribeConfigsSynonym> {
     let own = (entry.source != Source::Default).then_some((entry.name, &entry.value, entry.source));
-    let values = own.into_iter().chain([(entry.default.0, &entry.default.1, Source::Default)]);
-    let synonyms = values.map(|(name, value, source)| {
+    let default = (entry.source != Source::Static).then_some((entry.default.0, &entry.default.1, Source::Default));
+    let synonyms = own.into_iter().chain(default).map(|(name, value, source)| {
         DescribeConfigsSynonym::default()
             .with_name(name.into())
             .with_value(Some(value.clone().into()))
