@@ -115,6 +115,12 @@ def test_joining_and_syncing(wire):
     assert {it.error_code for it in wire.each("SyncGroup", **stale)} == {errors.IllegalGenerationError.errno}
 
 
+def test_a_member_without_a_rebalance_timeout_has_its_session_to_sync_in(wire):
+    joined = wire.call("JoinGroup", 3, member_id="", **terms("billing") | dict(rebalance_timeout_ms=0))
+    member = dict(group_id="billing", member_id=joined.member_id, generation_id=joined.generation_id)
+    assert wire.call("SyncGroup", assignments=[], **member).error_code == 0
+
+
 def test_leaving(wire):
     for version in wire.versions("LeaveGroup"):
         member_id = join(wire, "billing")["member_id"]

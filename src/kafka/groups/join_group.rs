@@ -19,7 +19,7 @@ pub async fn handle(context: &Context, request: JoinGroupRequest, version: i16) 
         member_id: request.member_id.to_string(),
         nonce: Uuid::new_v4(),
         protocol_type: request.protocol_type.to_string(),
-        profile: profile(context, &request, version),
+        profile: profile(context, &request),
         takes_id_first: version >= 4,
         can_skip_assignment: version >= 9,
     };
@@ -35,9 +35,11 @@ pub async fn handle(context: &Context, request: JoinGroupRequest, version: i16) 
     }
 }
 
-fn profile(context: &Context, request: &JoinGroupRequest, version: i16) -> Profile {
+fn profile(context: &Context, request: &JoinGroupRequest) -> Profile {
     let duration = |millis: i32| Duration::from_millis(millis.try_into().unwrap_or(0));
-    let rebalance_timeout_ms = if version == 0 { request.session_timeout_ms } else { request.rebalance_timeout_ms };
+    // Version 0 has no such field, and kafkajs sends 0 for none, which would remove the member before it could sync.
+    let rebalance_timeout_ms =
+        if request.rebalance_timeout_ms > 0 { request.rebalance_timeout_ms } else { request.session_timeout_ms };
     // Copied, since a slice would keep the connection's whole buffer for as long as the member stays.
     let protocols = request.protocols.iter().map(|protocol| Protocol {
         name: protocol.name.to_string(),
