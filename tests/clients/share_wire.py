@@ -99,10 +99,11 @@ class Sharer:
         self.session_epoch += 1
         return (self.group, self.name, self.session_epoch - 1), [(self.topic_id, [(0, batches)])]
 
-    def fetch(self, *acknowledgements, records=100, exact=False, wait=0):
+    def fetch(self, *acknowledgements, records=100, exact=False, wait=0, min_bytes=1, renews=False):
         """Version 2. Returns (first, last, deliveries) for what was acquired, or else an error code."""
         session, topics = self._in_session(acknowledgements)
-        request = (*session, wait, 1, 1 << 20, records, records, i8(exact), i8(0), topics, [])
+        limits = (0, 0, 0, 0) if renews else (wait, min_bytes, 1 << 20, records)
+        request = (*session, *limits, records, i8(exact), i8(renews), topics, [])
         acquired = [dict(first="q", last="q", deliveries="h")]
         partition = dict(index="i", **ERROR, refusal="h", why=str, leader=LEADER, records=bytes, acquired=acquired)
         shape = dict(**ERROR, lock="i", topics=[dict(id=UUID, partitions=[partition])], nodes=[{}])

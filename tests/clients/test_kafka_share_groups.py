@@ -1,5 +1,6 @@
 """Share groups, through confluent-kafka's ShareConsumer and, for what that never sends, request by request."""
 
+import concurrent.futures
 import contextlib
 
 import confluent_kafka
@@ -127,6 +128,18 @@ def test_a_lock_that_times_out_wakes_another_member(weir, configure, sharer):
     assert slow.acknowledge((0, 0, ACCEPT)) == INVALID_RECORD_STATE
 
 
+def test_a_fetch_settles_for_less_than_its_minimum_only_when_its_wait_is_over(weir, sharer):
+    member = sharer()
+    confluent.produce(weir, "jobs", messages([0]))
+    assert member.fetch(wait=10, min_bytes=10_000) == [(0, 0, 1)]
+    confluent.produce(weir, "jobs", messages([1]))
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        fetched = pool.submit(member.fetch, wait=PATIENCE * 2000, min_bytes=10_000)
+        confluent.produce(weir, "jobs", messages(range(100)))
+        ((first, last, _),) = fetched.result(PATIENCE)
+    assert first == 1 and last > 40
+
+
 def test_a_record_limit_cuts_a_batch_and_acknowledgements_are_all_or_nothing(weir, sharer):
     confluent.produce(weir, "jobs", messages(range(6)))
     one, other = sharer("one"), sharer("other")
@@ -135,6 +148,7 @@ def test_a_record_limit_cuts_a_batch_and_acknowledgements_are_all_or_nothing(wei
     for malformed in ([(1, 0, ACCEPT)], [(0, 0, ACCEPT, ACCEPT)], [(0, 0, RENEW)], [(1, 1, ACCEPT), (0, 0, ACCEPT)]):
         assert one.acknowledge(*malformed) == KafkaError.INVALID_REQUEST
     assert one.acknowledge((0, 1, RENEW), renews=True) == 0
+    assert one.fetch((0, 1, RENEW), renews=True) == []
     assert one.fetch((0, 1, ACCEPT, RELEASE)) == [(1, 1, 2), (4, 5, 1)]
 
 

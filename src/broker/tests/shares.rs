@@ -260,3 +260,21 @@ fn a_session_ends_with_its_connection_and_gives_its_records_back() {
     assert_eq!(sharing.fetch(1, 1, true), [(0, 2)]);
     assert_eq!(sharing.acknowledge(0, 0..1, ACCEPT), Err(ShareError::NotHeld));
 }
+
+#[test]
+fn offsets_that_have_lost_their_batch_are_passed_over_and_settled() {
+    let mut sharing = Sharing::new(1);
+    (0..2).for_each(|_| sharing.produce(2));
+    assert_eq!(sharing.fetch(0, 4, true).len(), 4);
+    sharing.acknowledge(0, 0..4, Verdict::Settle(Outcome::Requeue)).unwrap();
+    (0..2).for_each(|_| sharing.produce(2));
+
+    let (broker, appetite) = (&mut sharing.rig.broker, Appetite { records: 99, bytes: 1 << 20, is_exact: false });
+    let query = broker.next_shared(GROUP, sharing.partition, appetite).unwrap();
+    let Read::Hot(mut found) = broker.log.read(query.clone()) else { panic!("the batches are in memory") };
+    found.runs.retain(|batch| [2, 6].contains(&Batch::stored(batch).base().0));
+    let portion = broker.acquire_shared(&member(0), &query, found, appetite);
+    let acquired = portion.acquired.iter().map(|it| (it.offsets.start.0..it.offsets.end.0, it.deliveries));
+    assert_eq!(Vec::from_iter(acquired), [(2..4, 2), (6..8, 1)]);
+    assert_eq!(sharing.progress(), Some(Progress { start: Offset(2), lag: 4 }));
+}
