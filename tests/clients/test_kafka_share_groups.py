@@ -7,10 +7,10 @@ import confluent_kafka
 import kafka
 import pytest
 from confluent_kafka import AcknowledgeType, KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, ResourceType
 
 from kafka_clients import confluent, messages
-from rig import PATIENCE, until
+from rig import PATIENCE, run, until
 from share_wire import ACCEPT, GAP, REJECT, RELEASE, RENEW, Sharer
 
 GROUP = "workers"
@@ -99,6 +99,15 @@ def test_a_released_record_is_given_up_after_five_deliveries_and_a_rejected_one_
     expected = [("key-0", 1), *(("key-1", count) for count in range(1, 6)), ("key-2", 1)]
     assert sorted(take([consumer()], 7, verdicts)) == expected
     assert lag(weir) == 0
+
+
+def test_a_consumer_gets_through_the_gaps_that_compaction_leaves(weir, admin, consumer):
+    eager = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
+    admin.create_topics([NewTopic("latest", config=eager)])["latest"].result(PATIENCE)
+    confluent.produce(weir, "latest", messages([1] * 2500 + [2, 1, 1, 3]), "zstd")
+    until(lambda: run("kcat", "-C", "-b", weir.kafka, "-t", "latest", "-e", "-f", "%o "), "2500 2502 2503 ".__eq__)
+    assert take([consumer("latest")], 3) == [("key-2", 1), ("key-1", 1), ("key-3", 1)]
+    until(lambda: lag(weir, "latest") == 0)
 
 
 def test_a_consumer_carries_on_through_a_restart(weir, consumer, interrupt):
