@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::{ShareChange, Sharer, limits::UNSETTLED_MAX, saved::SharePartition};
 use crate::{
     broker::{Broker, queues::Outcome},
-    log::{Batches, PartitionId, Query},
+    log::{Batches, PartitionId, Query, Read},
     record::{Batch, Offset},
 };
 
@@ -94,8 +94,13 @@ impl Broker {
             Some(ready) => ready.start..self.log.bounds(partition).durable,
             None => Some(self.intake(id, partition, place)).filter(|fresh| !fresh.is_empty())?,
         };
-        let (_, record_bytes) = self.log.reach(Query::new(partition, offsets.clone(), 0));
-        let enough = (record_bytes as usize + 1) * appetite.records.min(UNSETTLED_MAX) as usize;
+        // The read is bounded in bytes and not in offsets, so that one read crosses a gap of any length.
+        let records = appetite.records.min(UNSETTLED_MAX);
+        let near = Query::new(partition, offsets.start..offsets.end.min(offsets.start + records), appetite.bytes);
+        let enough = match self.log.read(near.clone()) {
+            Read::Hot(found) => found.size,
+            Read::Cold(_) => (self.log.reach(near).1 as usize + 1) * records as usize,
+        };
         Some(Query::new(partition, offsets, enough.min(appetite.bytes)))
     }
 
