@@ -1,5 +1,5 @@
 //! Handing records to a member. The batches are read first and locked afterwards, so a read that fails or comes too
-//! late leaves no trace. Only their headers are looked at: they go to the client as they are stored.
+//! late leaves no trace. They go to the client as they are stored.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use super::{ShareChange, Sharer, limits::UNSETTLED_MAX, saved::SharePartition};
 use crate::{
     broker::{Broker, queues::Outcome},
     log::{Batches, PartitionId, Query, Read},
-    record::{Batch, Offset},
+    record::{Batch, Offset, OpenBatch},
 };
 
 /// What a fetch still has room for.
@@ -23,7 +23,6 @@ pub struct Appetite {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Acquired {
-    /// Compaction may have left some of them without a record.
     pub offsets: Range<Offset>,
     /// Counting this one.
     pub deliveries: u32,
@@ -55,10 +54,43 @@ impl Portion {
     }
 }
 
-/// The first offsets from `from` on that lie in batches with no gap between them, up to the batch that brings them to
-/// `wanted`.
-fn first_stretch<'a>(batches: impl Iterator<Item = Batch<'a>>, from: Offset, wanted: u64) -> Option<Range<Offset>> {
-    let mut spans = batches.map(|batch| batch.base().max(from)..batch.end());
+/// The batches that answered a query. It is made outside the lock, since a batch that compaction has thinned must be
+/// opened to tell which offsets are left: a client that is given offsets with no record may never acknowledge them.
+pub struct AtHand {
+    partition: PartitionId,
+    /// Every record that is kept at these offsets is in `batches`.
+    offsets: Range<Offset>,
+    batches: Vec<Bytes>,
+    /// Offsets that all have a record, each with the place of its batch.
+    spans: Vec<(Range<Offset>, usize)>,
+}
+
+impl AtHand {
+    pub fn new(query: &Query, found: Batches) -> Self {
+        let (offsets, batches, mut spans) =
+            (query.offsets.start..found.next, Vec::from_iter(found.split()), Vec::new());
+        for (place, bytes) in batches.iter().enumerate() {
+            let batch = Batch::stored(bytes);
+            if u64::from(batch.count()) == batch.end() - batch.base() {
+                spans.push((batch.base()..batch.end(), place));
+            } else {
+                let left = Vec::from_iter(OpenBatch::stored(bytes.clone()).records().map(|record| record.offset));
+                let runs = left.chunk_by(|&one, &next| one + 1 == next);
+                spans.extend(runs.map(|run| (run[0]..run[0] + run.len() as u64, place)));
+            }
+        }
+        Self { partition: query.partition, offsets, batches, spans }
+    }
+
+    fn spans_from(&self, from: Offset) -> impl Iterator<Item = (Range<Offset>, Batch<'_>)> {
+        let ahead = &self.spans[self.spans.partition_point(|(span, _)| span.end <= from)..];
+        ahead.iter().map(move |(span, place)| (span.start.max(from)..span.end, Batch::stored(&self.batches[*place])))
+    }
+}
+
+/// Joins the first spans while there is no gap between them, up to the one that brings them to `wanted` offsets.
+fn first_stretch<'a>(spans: impl Iterator<Item = (Range<Offset>, Batch<'a>)>, wanted: u64) -> Option<Range<Offset>> {
+    let mut spans = spans.map(|(span, _)| span);
     let mut stretch = spans.next()?;
     while stretch.end - stretch.start < wanted
         && let Some(next) = spans.next().filter(|next| next.start == stretch.end)
@@ -66,11 +98,6 @@ fn first_stretch<'a>(batches: impl Iterator<Item = Batch<'a>>, from: Offset, wan
         stretch.end = next.end;
     }
     Some(stretch)
-}
-
-fn ending_after(batches: &[Bytes], offset: Offset) -> impl Iterator<Item = Batch<'_>> {
-    let passed = batches.partition_point(|batch| Batch::stored(batch).end() <= offset);
-    batches[passed..].iter().map(|batch| Batch::stored(batch))
 }
 
 impl Broker {
@@ -104,25 +131,23 @@ impl Broker {
         Some(Query::new(partition, offsets, enough.min(appetite.bytes)))
     }
 
-    /// Locks for a member what is next in line, for as long as that is among the batches that answered `query`.
-    pub fn acquire_shared(&mut self, who: &Sharer, query: &Query, found: Batches, appetite: Appetite) -> Portion {
-        let (partition, mut at_hand) = (query.partition, query.offsets.start..found.next);
-        let (mut batches, mut portion, mut wanted) =
-            (Vec::from_iter(found.split()), Portion::default(), appetite.records);
+    /// Locks for a member what is next in line, for as long as that is at hand.
+    pub fn acquire_shared(&mut self, who: &Sharer, mut at_hand: AtHand, appetite: Appetite) -> Portion {
+        let (partition, mut portion, mut wanted) = (at_hand.partition, Portion::default(), appetite.records);
         while wanted > 0
             && let Some(place) = self.state.shares.partition(&who.group, partition)
         {
             let Some(next) = self.state.queues[&place.queue].next_offsets() else {
-                if self.take_in(who, partition, place, &at_hand, &batches, wanted) {
+                if self.take_in(who, place, &at_hand, wanted) {
                     continue;
                 }
                 break;
             };
-            if !at_hand.contains(&next.start) {
+            if !at_hand.offsets.contains(&next.start) {
                 break;
             }
-            let stretch = first_stretch(ending_after(&batches, next.start), next.start, wanted);
-            let Range { start, end } = stretch.unwrap_or(at_hand.end..at_hand.end);
+            let stretch = first_stretch(at_hand.spans_from(next.start), wanted);
+            let Range { start, end } = stretch.unwrap_or(at_hand.offsets.end..at_hand.offsets.end);
             if start > next.start {
                 // Compaction took these between an earlier read and their being taken in.
                 let gone = self.hand_out_before(place.queue, start);
@@ -134,34 +159,26 @@ impl Broker {
             self.lock_for(who, partition, start, delivery.lease);
             portion.add(Acquired { offsets: delivery.run.offsets(), deliveries: delivery.returns.unwrap_or(0) + 1 });
             wanted = wanted.saturating_sub(delivery.run.count.into());
-            at_hand.start = delivery.run.offsets().end;
+            at_hand.offsets.start = delivery.run.offsets().end;
         }
-        batches.retain(|batch| portion.needs(Batch::stored(batch)));
-        Portion { batches, ..portion }
+        at_hand.batches.retain(|batch| portion.needs(Batch::stored(batch)));
+        Portion { batches: at_hand.batches, ..portion }
     }
 
     /// Moves the cursor past the next stretch of records at hand, which join the queue. Returns whether it moved.
-    fn take_in(
-        &mut self,
-        who: &Sharer,
-        partition: PartitionId,
-        place: SharePartition,
-        at_hand: &Range<Offset>,
-        batches: &[Bytes],
-        wanted: u64,
-    ) -> bool {
+    fn take_in(&mut self, who: &Sharer, place: SharePartition, at_hand: &AtHand, wanted: u64) -> bool {
+        let partition = at_hand.partition;
         let fresh = self.intake(&who.group, partition, place);
-        let fresh = fresh.start..fresh.end.min(at_hand.end);
-        if fresh.is_empty() || fresh.start < at_hand.start {
+        let fresh = fresh.start..fresh.end.min(at_hand.offsets.end);
+        if fresh.is_empty() || fresh.start < at_hand.offsets.start {
             return false;
         }
         let reads_committed = self.share_settings(&who.group).terms.reads_committed;
         let stretch = {
             let aborted = reads_committed.then(|| self.aborted(partition, fresh.clone()));
             let is_hidden = |batch| aborted.as_ref().is_some_and(|aborted| aborted.hides(batch));
-            let offered = ending_after(batches, fresh.start).take_while(|batch| batch.base() < fresh.end);
-            let deliverable = offered.filter(|&batch| batch.count() > 0 && !batch.is_control() && !is_hidden(batch));
-            first_stretch(deliverable, fresh.start, wanted)
+            let offered = at_hand.spans_from(fresh.start).take_while(|(span, _)| span.start < fresh.end);
+            first_stretch(offered.filter(|&(_, batch)| !batch.is_control() && !is_hidden(batch)), wanted)
         };
         let stretch = stretch.map(|it| it.start..it.end.min(it.start + self.room_in(place)));
         let cursor = stretch.as_ref().map_or(fresh.end, |stretch| stretch.end);

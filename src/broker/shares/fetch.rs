@@ -3,7 +3,7 @@
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Appetite, Portion, ShareError, Sharer};
+use super::{Appetite, AtHand, Portion, ShareError, Sharer};
 use crate::{
     broker::{Bell, Broker, Shard},
     log::{self, PartitionId, Query},
@@ -107,7 +107,8 @@ impl Shard {
                 // Only the first partition may go over the limit, so that a reader always gets on.
                 Ok(found) if found.size > appetite.bytes && !served.is_empty() => break,
                 Ok(found) => {
-                    let portion = self.lock().acquire_shared(who, &query, found, appetite);
+                    let at_hand = AtHand::new(&query, found);
+                    let portion = self.lock().acquire_shared(who, at_hand, appetite);
                     appetite.records = appetite.records.saturating_sub(portion.records());
                     appetite.bytes = appetite.bytes.saturating_sub(portion.batches.iter().map(|it| it.len()).sum());
                     served.extend((!portion.acquired.is_empty()).then_some((query.partition, Ok(portion))));

@@ -16,7 +16,7 @@ mod sessions;
 mod settings;
 
 pub use acknowledge::{Acknowledgement, Verdict};
-pub use acquire::{Acquired, Appetite, Portion};
+pub use acquire::{Acquired, Appetite, AtHand, Portion};
 pub use error::ShareError;
 pub use fetch::Patience;
 pub use members::{Assignment, Member, Pulse, Standing};

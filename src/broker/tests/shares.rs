@@ -9,7 +9,7 @@ use super::*;
 use crate::{
     broker::{
         shares::{
-            Acknowledgement, Appetite, Progress, Pulse, ShareError, Sharer, Step as SessionStep, Verdict,
+            Acknowledgement, Appetite, AtHand, Progress, Pulse, ShareError, Sharer, Step as SessionStep, Verdict,
             limits::{DELIVERIES_MAX, UNSETTLED_MAX},
         },
         topics::{Settings, TopicId},
@@ -61,7 +61,7 @@ impl Sharing {
             Read::Hot(found) => found,
             Read::Cold(cold) => self.rig.segments.read(&cold).unwrap(),
         };
-        let portion = broker.acquire_shared(&member(who), &query, found, appetite);
+        let portion = broker.acquire_shared(&member(who), AtHand::new(&query, found), appetite);
         let each =
             portion.acquired.iter().flat_map(|it| (it.offsets.start.0..it.offsets.end.0).map(|at| (at, it.deliveries)));
         let sent = |offset| {
@@ -273,7 +273,7 @@ fn offsets_that_have_lost_their_batch_are_passed_over_and_settled() {
     let query = broker.next_shared(GROUP, sharing.partition, appetite).unwrap();
     let Read::Hot(mut found) = broker.log.read(query.clone()) else { panic!("the batches are in memory") };
     found.runs.retain(|batch| [2, 6].contains(&Batch::stored(batch).base().0));
-    let portion = broker.acquire_shared(&member(0), &query, found, appetite);
+    let portion = broker.acquire_shared(&member(0), AtHand::new(&query, found), appetite);
     let acquired = portion.acquired.iter().map(|it| (it.offsets.start.0..it.offsets.end.0, it.deliveries));
     assert_eq!(Vec::from_iter(acquired), [(2..4, 2), (6..8, 1)]);
     assert_eq!(sharing.progress(), Some(Progress { start: Offset(2), lag: 4 }));
