@@ -1,15 +1,16 @@
 """Share groups, through confluent-kafka's ShareConsumer and, for what that never sends, request by request."""
 
+import concurrent.futures
 import contextlib
 
 import confluent_kafka
 import kafka
 import pytest
 from confluent_kafka import AcknowledgeType, KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, ResourceType
 
 from kafka_clients import confluent, messages
-from rig import PATIENCE, until
+from rig import PATIENCE, run, until
 from share_wire import ACCEPT, GAP, REJECT, RELEASE, RENEW, Sharer
 
 GROUP = "workers"
@@ -100,6 +101,15 @@ def test_a_released_record_is_given_up_after_five_deliveries_and_a_rejected_one_
     assert lag(weir) == 0
 
 
+def test_a_consumer_gets_through_the_gaps_that_compaction_leaves(weir, admin, consumer):
+    eager = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
+    admin.create_topics([NewTopic("latest", config=eager)])["latest"].result(PATIENCE)
+    confluent.produce(weir, "latest", messages([1] * 2500 + [2, 1, 1, 3]), "zstd")
+    until(lambda: run("kcat", "-C", "-b", weir.kafka, "-t", "latest", "-e", "-f", "%o "), "2500 2502 2503 ".__eq__)
+    assert take([consumer("latest")], 3) == [("key-2", 1), ("key-1", 1), ("key-3", 1)]
+    until(lambda: lag(weir, "latest") == 0)
+
+
 def test_a_consumer_carries_on_through_a_restart(weir, consumer, interrupt):
     member = consumer()
     confluent.produce(weir, "jobs", messages([0]))
@@ -127,6 +137,18 @@ def test_a_lock_that_times_out_wakes_another_member(weir, configure, sharer):
     assert slow.acknowledge((0, 0, ACCEPT)) == INVALID_RECORD_STATE
 
 
+def test_a_fetch_settles_for_less_than_its_minimum_only_when_its_wait_is_over(weir, sharer):
+    member = sharer()
+    confluent.produce(weir, "jobs", messages([0]))
+    assert member.fetch(wait=10, min_bytes=10_000) == [(0, 0, 1)]
+    confluent.produce(weir, "jobs", messages([1]))
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        fetched = pool.submit(member.fetch, wait=PATIENCE * 2000, min_bytes=10_000)
+        confluent.produce(weir, "jobs", messages(range(100)))
+        ((first, last, _),) = fetched.result(PATIENCE)
+    assert first == 1 and last > 40
+
+
 def test_a_record_limit_cuts_a_batch_and_acknowledgements_are_all_or_nothing(weir, sharer):
     confluent.produce(weir, "jobs", messages(range(6)))
     one, other = sharer("one"), sharer("other")
@@ -135,6 +157,7 @@ def test_a_record_limit_cuts_a_batch_and_acknowledgements_are_all_or_nothing(wei
     for malformed in ([(1, 0, ACCEPT)], [(0, 0, ACCEPT, ACCEPT)], [(0, 0, RENEW)], [(1, 1, ACCEPT), (0, 0, ACCEPT)]):
         assert one.acknowledge(*malformed) == KafkaError.INVALID_REQUEST
     assert one.acknowledge((0, 1, RENEW), renews=True) == 0
+    assert one.fetch((0, 1, RENEW), renews=True) == []
     assert one.fetch((0, 1, ACCEPT, RELEASE)) == [(1, 1, 2), (4, 5, 1)]
 
 

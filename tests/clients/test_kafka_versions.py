@@ -115,6 +115,12 @@ def test_joining_and_syncing(wire):
     assert {it.error_code for it in wire.each("SyncGroup", **stale)} == {errors.IllegalGenerationError.errno}
 
 
+def test_a_member_without_a_rebalance_timeout_has_its_session_to_sync_in(wire):
+    joined = wire.call("JoinGroup", 3, member_id="", **terms("billing") | dict(rebalance_timeout_ms=0))
+    member = dict(group_id="billing", member_id=joined.member_id, generation_id=joined.generation_id)
+    assert wire.call("SyncGroup", assignments=[], **member).error_code == 0
+
+
 def test_leaving(wire):
     for version in wire.versions("LeaveGroup"):
         member_id = join(wire, "billing")["member_id"]
@@ -159,6 +165,16 @@ def test_committing(wire):
         assert [it.error_code for it in topic.partitions] == [errors.UnknownTopicOrPartitionError.errno, 0]
         (stored,) = wire.call("OffsetFetch", 7, group_id="billing", topics=None).topics[0].partitions
         assert (stored.committed_offset, stored.metadata) == (version, "note")
+
+
+def test_committing_as_a_member_of_a_missing_group(wire):
+    topic_id = wire.call("Metadata", topics=None).topics[0].topic_id
+    topics = [dict(name="orders", topic_id=topic_id, partitions=[dict(partition_index=0, committed_offset=5)])]
+    sender = dict(group_id="absent", member_id="stranger", generation_id_or_member_epoch=1)
+    for version in wire.versions("OffsetCommit"):
+        refusal = errors.GroupIdNotFoundError if version >= 9 else errors.IllegalGenerationError
+        (topic,) = wire.call("OffsetCommit", version, topics=topics, **sender).topics
+        assert topic.partitions[0].error_code == refusal.errno
 
 
 def test_fetching_every_offset_of_a_group(wire):
