@@ -186,9 +186,7 @@ impl Log {
 
     /// A file that has lost a segment takes no more chunks.
     fn leave_file(&mut self, id: PartitionId, file: FileId) {
-        if self.is_active(id, file) {
-            self.active.remove(&id.stripe());
-        }
+        self.seal(id, file);
         match self.file_users.get_mut(&file) {
             Some(users @ 2..) => *users -= 1,
             _ => _ = self.file_users.remove(&file),

@@ -39,14 +39,23 @@ impl Log {
         self.segments(id).take_while(move |segment| open.is_none_or(|open| open.file != segment.file))
     }
 
-    /// Begins on the segments that lie within `offsets`, unless there are none or one is being written to.
-    pub fn begin_rewrite(&mut self, id: PartitionId, offsets: Range<Offset>) -> Option<Rewrite> {
-        let is_within = |segment: &&Extent| offsets.start <= segment.base && segment.end <= offsets.end;
-        let old: Vec<_> = self.segments(id).filter(is_within).copied().collect();
-        let last = old.last().filter(|_| old.iter().all(|segment| !self.is_growing(id, segment.file)))?;
-        if self.is_active(id, last.file) {
+    /// Sends the partition's next chunks to a new file, if they would have gone to this one.
+    pub fn seal(&mut self, id: PartitionId, file: FileId) {
+        if self.is_active(id, file) {
             self.active.remove(&id.stripe());
         }
+    }
+
+    /// Begins on all the segments that hold any of `offsets`. `None` if there are none, or if one is being written to
+    /// or has outgrown the range.
+    pub fn begin_rewrite(&mut self, id: PartitionId, offsets: Range<Offset>) -> Option<Rewrite> {
+        let partition = self.partitions.get(&id)?;
+        let overlaps = |segment: &&Extent| offsets.start < segment.end && segment.base < offsets.end;
+        let old: Vec<_> = partition.segments.iter().filter(overlaps).copied().collect();
+        let end = offsets.end.min(partition.durable);
+        let is_settled = |segment: &Extent| segment.end <= end && !self.is_growing(id, segment.file);
+        let last = old.last().filter(|_| old.iter().all(is_settled))?;
+        self.seal(id, last.file);
         self.next_file.0 += 1;
         Some(Rewrite { partition: id, old, file: FileId(self.next_file.0 - 1), chunk_bytes: self.limits.chunk })
     }

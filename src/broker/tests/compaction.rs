@@ -230,3 +230,18 @@ fn a_rewind_at_any_point_of_a_pass_keeps_what_it_finds() {
         assert_eq!(std::iter::from_fn(|| story.take()).count(), found);
     }
 }
+
+#[test]
+fn a_write_at_any_point_of_a_pass_spares_no_deleted_key() {
+    for pieces in 0..4 {
+        let mut story = Story::new(1, &[("delete.retention.ms", "0"), ("segment.ms", "5000")]);
+        story.write(&[(1, true), (1, false), (2, true)]);
+        story.wait(HOUR);
+        (0..pieces).for_each(|_| _ = story.step());
+        story.write(&[(3, true); 40]);
+        story.wait(0);
+        assert!((0..10_000).any(|_| !story.step()));
+        assert!(!story.kept().contains(&0), "after {pieces} pieces");
+        assert_eq!(story.after(HOUR), [2, 42]);
+    }
+}

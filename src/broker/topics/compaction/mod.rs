@@ -98,6 +98,10 @@ impl Broker {
         if self.state.compacted.get(&partition).is_none() {
             self.change(TopicChange::Compacted(partition, Compacted::default()));
         }
+        // A segment that grew would end the pass.
+        if let Some(last) = segments.last() {
+            self.log.seal(partition, last.file);
+        }
         let merges = plan::merges(&segments, self.compaction_settings(partition)?);
         let unread = segments.into_iter().filter(|segment| segment.end > dirty.start).collect();
         let sieve = Sieve {
