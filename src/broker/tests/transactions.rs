@@ -366,3 +366,22 @@ fn past_their_bound_the_ids_idle_longest_are_forgotten() {
     }
     assert!(rig.broker.transactor(&id(0)).is_none() && rig.broker.transactor(&id(1000)).is_some());
 }
+
+#[test]
+fn of_two_transactions_the_one_that_staged_later_has_its_way_if_it_commits() {
+    use Verdict::{Abort, Commit};
+    let ends = [([(0, Commit), (1, Commit)], 20), ([(1, Commit), (0, Commit)], 20), ([(1, Abort), (0, Commit)], 10)];
+    for (ends, expected) in ends {
+        let rig = &mut Rig::new(1);
+        let ([partition, _], mut clients) = (ledger(rig), ["a", "b"].map(|id| Client::new(rig, id, Dialect::Implicit)));
+        for (client, offset) in clients.iter().zip([10, 20]) {
+            let staged =
+                rig.broker.stage_offsets(client.claim(), client.dialect, "g", NOBODY, -1, at(partition, offset));
+            assert_eq!(staged, Ok(Ok(vec![Ok(())])));
+        }
+        rig.commit().unwrap();
+        rig.cut_power();
+        ends.into_iter().for_each(|(client, verdict)| clients[client].end(rig, verdict).unwrap());
+        assert_eq!(offset_of(rig, "g", partition), Some(expected));
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Claim, Dialect, TransactionChange, TransactionError};
+use super::{Claim, Dialect, TransactionChange, TransactionError, saved::Staged};
 use crate::{
     broker::{
         Broker,
@@ -52,8 +52,14 @@ impl Broker {
         group: &str,
         partitions: impl Iterator<Item = PartitionId> + Clone,
     ) {
+        self.unstage_before(group, partitions.map(|partition| (partition, u64::MAX)));
+    }
+
+    fn unstage_before(&mut self, group: &str, turns: impl Iterator<Item = (PartitionId, u64)> + Clone) {
         let changes = self.state.transactors.staged(group).filter_map(|(id, offsets)| {
-            let overruled: Vec<_> = partitions.clone().filter(|partition| offsets.contains_key(partition)).collect();
+            let overruled =
+                turns.clone().filter(|(partition, turn)| offsets.get(partition).is_some_and(|it| it.turn < *turn));
+            let overruled: Vec<_> = overruled.map(|(partition, _)| partition).collect();
             (!overruled.is_empty()).then(|| TransactionChange::OffsetsUnstaged(group.into(), overruled).of(id))
         });
         for change in changes.collect::<Vec<_>>() {
@@ -66,9 +72,13 @@ impl Broker {
         self.unstage_offsets(group, staged.collect::<Vec<_>>().into_iter());
     }
 
-    pub(super) fn commit_staged(&mut self, group: &str, mut offsets: BTreeMap<PartitionId, Committed>) {
+    pub(super) fn commit_staged(&mut self, group: &str, mut offsets: BTreeMap<PartitionId, Staged>) {
         offsets.retain(|&partition, _| self.state.topic_of(partition).is_some_and(|topic| topic.listed));
-        self.store_offsets(group, offsets.into_iter().collect());
+        self.unstage_before(group, offsets.iter().map(|(&partition, staged)| (partition, staged.turn)));
+        self.store_offsets(
+            group,
+            offsets.into_iter().map(|(partition, staged)| (partition, staged.committed)).collect(),
+        );
     }
 
     fn has_added(&self, claim: Claim, group: &str) -> Result<bool, TransactionError> {

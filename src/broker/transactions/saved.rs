@@ -47,7 +47,14 @@ pub enum Phase {
 pub struct Scope {
     pub partitions: BTreeSet<PartitionId>,
     /// The offsets that each group will commit with it.
-    pub groups: BTreeMap<Arc<str>, BTreeMap<PartitionId, Committed>>,
+    pub groups: BTreeMap<Arc<str>, BTreeMap<PartitionId, Staged>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Staged {
+    pub committed: Committed,
+    /// Greater than that of any other transaction that had staged the same offset.
+    pub turn: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -74,7 +81,7 @@ impl Transactor {
 
     fn weight(&self, id: &str) -> usize {
         // Tree nodes may be half empty.
-        let offset = |it: &Committed| 2 * size_of::<(PartitionId, Committed)>() + it.metadata.len();
+        let offset = |it: &Staged| 2 * size_of::<(PartitionId, Staged)>() + it.committed.metadata.len();
         let scope = self.scope().map_or(0, |Scope { partitions, groups }| {
             let offsets: usize = groups.values().flat_map(BTreeMap::values).map(offset).sum();
             let names: usize = groups.keys().map(|group| OVERHEAD_BYTES + group.len()).sum();
@@ -119,7 +126,7 @@ impl Transactors {
     }
 
     /// The offsets that each open transaction holds for a group.
-    pub fn staged(&self, group: &str) -> impl Iterator<Item = (&Arc<str>, &BTreeMap<PartitionId, Committed>)> {
+    pub fn staged(&self, group: &str) -> impl Iterator<Item = (&Arc<str>, &BTreeMap<PartitionId, Staged>)> {
         let ids = self.by_group.get(group).into_iter().flatten();
         ids.filter_map(move |id| Some((id, self.rows[id].scope()?.groups.get(group)?)))
     }
@@ -130,7 +137,12 @@ impl Transactors {
             TransactionChange::Entered(row) => self.rows.insert(id.clone(), row),
             TransactionChange::PartitionsAdded(partitions) => self.scope(&id).partitions.extend(partitions),
             TransactionChange::OffsetsStaged(group, offsets) => {
-                self.scope(&id).groups.entry(group).or_default().extend(offsets);
+                let staged = offsets.into_iter().map(|(partition, committed)| {
+                    let earlier = self.staged(&group).filter_map(|(_, offsets)| offsets.get(&partition));
+                    (partition, Staged { committed, turn: earlier.map(|it| it.turn + 1).max().unwrap_or(0) })
+                });
+                let staged: Vec<_> = staged.collect();
+                self.scope(&id).groups.entry(group).or_default().extend(staged);
             }
             TransactionChange::OffsetsUnstaged(group, partitions) => {
                 let staged = self.scope(&id).groups.entry(group).or_default();
