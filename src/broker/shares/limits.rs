@@ -6,6 +6,9 @@ pub const DELIVERIES_MAX: u32 = 5;
 /// Records that one group has taken from one partition and not settled. It takes no more until some are.
 pub const UNSETTLED_MAX: u64 = if cfg!(test) { 16 } else { 2000 };
 
+/// Runs of alike acknowledgements for one partition in one request.
+pub const ACKNOWLEDGEMENTS_MAX: usize = 1 << 20;
+
 /// Members of one group.
 pub const MEMBERS_MAX: usize = 4096;
 

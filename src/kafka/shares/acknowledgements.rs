@@ -5,7 +5,7 @@ use crate::{
     broker::{
         Broker,
         queues::Outcome,
-        shares::{Acknowledgement, Sharer, Verdict},
+        shares::{Acknowledgement, Sharer, Verdict, limits::ACKNOWLEDGEMENTS_MAX},
     },
     kafka::{codes::Failure, wire::TopicKey},
     record::Offset,
@@ -34,6 +34,9 @@ pub fn acknowledge<'a>(
         let count = count.ok_or_else(|| Failure::invalid("an acknowledgement's offsets and types do not match"))?;
         let mut start = Offset(first as u64);
         for alike in types.chunk_by(|one, next| one == next) {
+            if acknowledgements.len() == ACKNOWLEDGEMENTS_MAX {
+                return Err(Failure::invalid("a request holds too many acknowledgements"));
+            }
             let end = start + if types.len() == 1 { count } else { alike.len() as u64 };
             acknowledgements.push(Acknowledgement { offsets: start..end, verdict: verdict(alike[0], may_renew)? });
             start = end;

@@ -75,6 +75,18 @@ fn uniform(topics: &TopicSizes, readers: &[Reader]) -> Vec<Partitions> {
     scales.shares
 }
 
+/// The last partition of any of the topics. Each set in turn skips what the other lacks.
+fn last_among(partitions: &Partitions, topics: &BTreeSet<Uuid>) -> Option<(Uuid, i32)> {
+    let mut candidate = *partitions.last()?;
+    loop {
+        let topic = *topics.range(..=candidate.0).next_back()?;
+        if topic == candidate.0 {
+            return Some(candidate);
+        }
+        candidate = *partitions.range(..=(topic, i32::MAX)).next_back()?;
+    }
+}
+
 struct Scales<'a> {
     readers: &'a [Reader<'a>],
     shares: Vec<Partitions>,
@@ -88,10 +100,8 @@ impl Scales<'_> {
         let (mut moved, mut ceiling) = (false, (usize::MAX, 0));
         while let Some(&(load, giver)) = self.by_load.range(..ceiling).next_back() {
             let mut lighter = self.by_load.iter().take_while(|&&(other, _)| other + 1 < load);
-            let gift = lighter.find_map(|&(_, taker)| {
-                let wanted = self.shares[giver].iter().rfind(|it| self.readers[taker].topics.contains(&it.0));
-                Some((taker, *wanted?))
-            });
+            let gift = lighter
+                .find_map(|&(_, taker)| Some((taker, last_among(&self.shares[giver], &self.readers[taker].topics)?)));
             if let Some((taker, partition)) = gift {
                 self.edit(giver, |share| share.remove(&partition));
                 self.edit(taker, |share| share.insert(partition));
